@@ -1,0 +1,150 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Everything that crosses between the patched module and user space: ioctls on /dev/nvidia-uvm
+ * and the tracepoints' record. Mirrored by uvmctl/control/abi.py.
+ */
+#ifndef UVMCTL_ABI_H
+#define UVMCTL_ABI_H
+
+#include <linux/ioctl.h>
+#include <linux/types.h>
+
+#define UVMCTL_ABI_VERSION 1
+
+#define UVMCTL_FEATURE_POLICIES 0x1
+#define UVMCTL_FEATURE_TRACEPOINTS 0x2
+
+#define UVMCTL_MAX_PARAMS 16
+#define UVMCTL_MAX_RULES 64
+
+/* Its layout is fixed for good, so that any client can learn the version. */
+struct uvmctl_info {
+    __u32 version;
+    __u32 policy_count;
+    __u64 features;
+    char build_id[24];
+    char driver_version[24];
+};
+
+/* Totals since the module was loaded, or since a process opened it. */
+#define UVMCTL_COUNTERS(COUNTER)                                                                   \
+    COUNTER(faults)  /* replayable GPU faults fetched, duplicates included */                      \
+    COUNTER(flushed) /* thrown away unserviced; not known per process */                           \
+    COUNTER(cpu_faults)                                                                            \
+    COUNTER(h2d_bytes)                                                                             \
+    COUNTER(d2h_bytes)                                                                             \
+    COUNTER(evictions)            /* blocks */                                                     \
+    COUNTER(background_evictions) /* root chunks; not known per process */                         \
+    COUNTER(populated_ahead)      /* blocks */                                                     \
+    COUNTER(remote_pins)          /* blocks that a policy left on the host */                      \
+    COUNTER(remote_releases)                                                                       \
+    COUNTER(stall_ns)
+
+struct uvmctl_counters {
+#define UVMCTL_COUNTER_FIELD(name) __u64 name;
+    UVMCTL_COUNTERS(UVMCTL_COUNTER_FIELD)
+#undef UVMCTL_COUNTER_FIELD
+};
+
+struct uvmctl_param_info {
+    char name[32];
+    char unit[16];
+    char help[128];
+    __u32 minimum;
+    __u32 maximum;
+    __u32 initial;
+};
+
+struct uvmctl_policy_info {
+    __u32 index; /* in */
+    __u32 param_count;
+    char name[16];
+    char help[128];
+    struct uvmctl_param_info params[UVMCTL_MAX_PARAMS];
+};
+
+/* A policy, and whom it is for. A rule with a pid beats one with only a GPU. */
+struct uvmctl_rule {
+    __u32 pid;    /* zero for every process */
+    __u8 gpu[16]; /* a UUID; zero for every GPU */
+    __u32 policy;
+    __u32 values[UVMCTL_MAX_PARAMS];
+};
+
+struct uvmctl_status {
+    struct uvmctl_counters counters;
+    char off_reason[96]; /* why the rules were last cleared; empty if they never were */
+    __u32 rule_count;
+    __u32 reserved;
+    struct uvmctl_rule rules[UVMCTL_MAX_RULES];
+};
+
+/* A stock module answers all of these with EINVAL. The last two need CAP_SYS_ADMIN. */
+#define UVMCTL_IOCTL_TYPE 0xC7
+#define UVMCTL_GET_INFO _IOR(UVMCTL_IOCTL_TYPE, 0, struct uvmctl_info)
+#define UVMCTL_GET_POLICY _IOWR(UVMCTL_IOCTL_TYPE, 1, struct uvmctl_policy_info)
+#define UVMCTL_GET_STATUS _IOR(UVMCTL_IOCTL_TYPE, 2, struct uvmctl_status)
+#define UVMCTL_SET_RULE _IOW(UVMCTL_IOCTL_TYPE, 3, struct uvmctl_rule)
+#define UVMCTL_CLEAR_RULES _IO(UVMCTL_IOCTL_TYPE, 4)
+
+enum uvmctl_event_kind {
+    UVMCTL_EVENT_FAULT,
+    UVMCTL_EVENT_CPU_FAULT,
+    UVMCTL_EVENT_BATCH,
+    UVMCTL_EVENT_MIGRATION,
+    UVMCTL_EVENT_EVICTION,
+    UVMCTL_EVENT_DECISION,
+};
+
+enum uvmctl_access {
+    UVMCTL_ACCESS_READ,
+    UVMCTL_ACCESS_WRITE,
+    UVMCTL_ACCESS_ATOMIC,
+    UVMCTL_ACCESS_PREFETCH,
+};
+
+enum uvmctl_direction {
+    UVMCTL_DIRECTION_H2D,
+    UVMCTL_DIRECTION_D2H,
+    UVMCTL_DIRECTION_D2D,
+    UVMCTL_DIRECTION_H2H,
+};
+
+enum uvmctl_cause {
+    UVMCTL_CAUSE_FAULT,
+    UVMCTL_CAUSE_PREFETCH, /* the driver's or a policy's guess */
+    UVMCTL_CAUSE_EVICTION,
+    UVMCTL_CAUSE_ACCESS_COUNTER,
+    UVMCTL_CAUSE_USER, /* the application asked */
+};
+
+enum uvmctl_action {
+    UVMCTL_ACTION_STOCK,
+    UVMCTL_ACTION_WHOLE_BLOCK,
+    UVMCTL_ACTION_REMOTE,
+    UVMCTL_ACTION_RELEASE,
+};
+
+/* The one argument of every tracepoint. Fields that a kind has no use for are zero. */
+struct uvmctl_event {
+    __u64 time_ns; /* CLOCK_MONOTONIC */
+    __u64 address;
+    __u64 bytes;
+    __u64 duration_ns; /* on the GPU's clock: a batch's stall, or a remote mapping's term */
+    char comm[16];
+    __u32 pid; /* of the memory's owner, in the initial namespace */
+    __u32 batch;
+    __u32 faults;
+    __u16 gpu;
+    __u16 utlb;
+    __u8 kind;
+    __u8 access;
+    __u8 duplicate;
+    __u8 direction;
+    __u8 cause;
+    __u8 action;
+    __u8 sharing;
+    __u8 reserved;
+};
+
+#endif

@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Counts and traces the driver's own events. These callbacks run late in the lock order, some
+ * inside an open push: they take only our spinlocks.
+ */
+#include "uvm_push.h"
+
+#include "state.h"
+
+#define CREATE_TRACE_POINTS
+#include "trace.h"
+
+uvm_perf_module_t uvmctl_perf_module;
+
+struct uvmctl_event uvmctl_event(enum uvmctl_event_kind kind, const struct uvmctl_process *process,
+                                 u16 gpu, u64 address, u64 bytes)
+{
+    struct uvmctl_event event = {
+        .time_ns = ktime_get_ns(),
+        .kind = kind,
+        .gpu = gpu,
+        .address = address,
+        .bytes = bytes,
+    };
+
+    if (process) {
+        event.pid = pid_nr(process->pid);
+        memcpy(event.comm, process->comm, sizeof(event.comm));
+    }
+    return event;
+}
+
+/* Under the GPU's lock. */
+void uvmctl_trace_action(const struct uvmctl_block *block, enum uvmctl_action action, u64 term_ns)
+{
+    struct uvmctl_event event;
+
+    if (!trace_uvmctl_decision_enabled())
+        return;
+    event = uvmctl_event(UVMCTL_EVENT_DECISION, block->process, block->gpu->index, block->start,
+                         block->bytes);
+    event.action = action;
+    event.sharing = block->view.sharing;
+    event.duration_ns = term_ns;
+    trace_uvmctl_decision(&event);
+}
+
+static enum uvmctl_access access_of(const uvm_fault_buffer_entry_t *fault)
+{
+    switch (fault->fault_access_type) {
+    case UVM_FAULT_ACCESS_TYPE_PREFETCH:
+        return UVMCTL_ACCESS_PREFETCH;
+    case UVM_FAULT_ACCESS_TYPE_READ:
+        return UVMCTL_ACCESS_READ;
+    case UVM_FAULT_ACCESS_TYPE_WRITE:
+        return UVMCTL_ACCESS_WRITE;
+    default:
+        return UVMCTL_ACCESS_ATOMIC;
+    }
+}
+
+static void trace_instance(struct uvmctl_event *event, const uvm_fault_buffer_entry_t *fault)
+{
+    event->utlb = fault->fault_source.utlb_id;
+    event->access = access_of(fault);
+    trace_uvmctl_fault(event);
+    event->duplicate = true;
+}
+
+static void on_gpu_fault(struct uvmctl_process *process, const uvm_perf_event_data_t *data)
+{
+    const uvm_fault_buffer_entry_t *fault = data->fault.gpu.buffer_entry, *merged;
+    uvm_gpu_t *uvm_gpu = uvm_va_space_get_gpu(data->fault.space, data->fault.proc_id);
+    struct uvmctl_gpu *gpu = uvmctl_gpu_of(uvm_gpu);
+    struct uvmctl_event event;
+
+    if (!fault->is_replayable)
+        return;
+    uvmctl_count(process, faults, fault->num_instances);
+    atomic64_sub(fault->num_instances, &uvmctl_totals[UVMCTL_COUNTER(flushed)]);
+    if (gpu)
+        gpu->batch.faults += fault->num_instances;
+    if (!trace_uvmctl_fault_enabled())
+        return;
+
+    event = uvmctl_event(UVMCTL_EVENT_FAULT, process, uvmctl_gpu_index(uvm_gpu),
+                         fault->fault_address, 0);
+    event.batch = data->fault.gpu.batch_id;
+    event.duplicate = data->fault.gpu.is_duplicate;
+    trace_instance(&event, fault);
+    list_for_each_entry(merged, &fault->merged_instances_list, merged_instances_list)
+        trace_instance(&event, merged);
+}
+
+static void on_cpu_fault(struct uvmctl_process *process, const uvm_perf_event_data_t *data)
+{
+    struct uvmctl_event event;
+
+    uvmctl_count(process, cpu_faults, 1);
+    if (!trace_uvmctl_cpu_fault_enabled())
+        return;
+    event = uvmctl_event(UVMCTL_EVENT_CPU_FAULT, process, 0, data->fault.cpu.fault_va, 0);
+    event.access = data->fault.cpu.is_write ? UVMCTL_ACCESS_WRITE : UVMCTL_ACCESS_READ;
+    trace_uvmctl_cpu_fault(&event);
+}
+
+static void on_fault(uvm_perf_event_t id, uvm_perf_event_data_t *data)
+{
+    /* NVIDIA's own tests send faults that belong to no VA space. */
+    if (!data->fault.space)
+        return;
+    if (UVM_ID_IS_CPU(data->fault.proc_id))
+        on_cpu_fault(uvmctl_process_of(data->fault.space), data);
+    else
+        on_gpu_fault(uvmctl_process_of(data->fault.space), data);
+}
+
+static enum uvmctl_cause cause_of(uvm_make_resident_cause_t cause)
+{
+    switch (cause) {
+    case UVM_MAKE_RESIDENT_CAUSE_REPLAYABLE_FAULT:
+    case UVM_MAKE_RESIDENT_CAUSE_NON_REPLAYABLE_FAULT:
+        return UVMCTL_CAUSE_FAULT;
+    case UVM_MAKE_RESIDENT_CAUSE_PREFETCH:
+        return UVMCTL_CAUSE_PREFETCH;
+    case UVM_MAKE_RESIDENT_CAUSE_EVICTION:
+        return UVMCTL_CAUSE_EVICTION;
+    case UVM_MAKE_RESIDENT_CAUSE_ACCESS_COUNTER:
+        return UVMCTL_CAUSE_ACCESS_COUNTER;
+    default:
+        return UVMCTL_CAUSE_USER;
+    }
+}
+
+static void on_migration(uvm_perf_event_t id, uvm_perf_event_data_t *data)
+{
+    uvm_va_space_t *va_space = uvm_va_block_get_va_space(data->migration.block);
+    struct uvmctl_process *process = uvmctl_process_of(va_space);
+    bool from_host = UVM_ID_IS_CPU(data->migration.src),
+         to_host = UVM_ID_IS_CPU(data->migration.dst);
+    struct uvmctl_event event;
+
+    if (from_host && !to_host)
+        uvmctl_count(process, h2d_bytes, data->migration.bytes);
+    else if (to_host && !from_host)
+        uvmctl_count(process, d2h_bytes, data->migration.bytes);
+    if (!trace_uvmctl_migration_enabled())
+        return;
+
+    event = uvmctl_event(UVMCTL_EVENT_MIGRATION, process, 0, data->migration.address,
+                         data->migration.bytes);
+    event.cause = cause_of(data->migration.cause);
+    if (from_host)
+        event.direction = to_host ? UVMCTL_DIRECTION_H2H : UVMCTL_DIRECTION_H2D;
+    else
+        event.direction = to_host ? UVMCTL_DIRECTION_D2H : UVMCTL_DIRECTION_D2D;
+    /* The GPU that does the copying. A copy within the host may have no push. */
+    if (event.direction != UVMCTL_DIRECTION_H2H)
+        event.gpu = uvmctl_gpu_index(uvm_push_get_gpu(data->migration.push));
+    trace_uvmctl_migration(&event);
+}
+
+static void on_block_destroy(uvm_perf_event_t id, uvm_perf_event_data_t *data)
+{
+    uvmctl_block_detach_all(data->block_destroy.block);
+}
+
+void uvmctl_events_init(void)
+{
+    uvm_perf_module_event_callback_desc_t callbacks[] = {
+        {UVM_PERF_EVENT_FAULT, on_fault},
+        {UVM_PERF_EVENT_MIGRATION, on_migration},
+        {UVM_PERF_EVENT_BLOCK_DESTROY, on_block_destroy},
+    };
+
+    uvm_perf_module_init("uvmctl", UVM_PERF_MODULE_TYPE_UVMCTL, callbacks, ARRAY_SIZE(callbacks),
+                         &uvmctl_perf_module);
+}

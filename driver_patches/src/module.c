@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: MIT
+#include "state.h"
+
+struct workqueue_struct *uvmctl_workqueue;
+atomic64_t uvmctl_totals[UVMCTL_COUNTER_COUNT];
+
+void uvmctl_hook_init(void)
+{
+    /* Unbound, so that the workers run beside the bottom half instead of behind it. */
+    uvmctl_workqueue = alloc_workqueue("uvmctl", WQ_UNBOUND | WQ_HIGHPRI, 0);
+    if (!uvmctl_workqueue) {
+        pr_warn("uvmctl: out of memory; the driver stays stock\n");
+        return;
+    }
+    uvmctl_events_init();
+    uvmctl_debugfs_init();
+}
+
+/* Also runs when the driver fails to load, perhaps before uvmctl_hook_init. */
+void uvmctl_hook_exit(void)
+{
+    if (!uvmctl_workqueue)
+        return;
+    uvmctl_debugfs_exit();
+    uvmctl_rules_clear("the module is unloading");
+    destroy_workqueue(uvmctl_workqueue);
+    uvmctl_gpus_exit();
+}

@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: MIT
+/* Carries out a policy's decision for one block, where that is safe, and records the outcome. */
+#include "uvm_perf_thrashing.h"
+#include "uvm_range_group.h"
+
+#include "state.h"
+
+static uvm_page_mask_t *pages_bound_for(uvm_service_block_context_t *service, uvm_processor_id_t id)
+{
+    return &service->per_processor_masks[uvm_id_value(id)].new_residency;
+}
+
+static bool application_has_hints(uvm_va_block_t *va_block)
+{
+    const uvm_va_policy_t *hints = uvm_va_policy_get(va_block, va_block->start);
+    uvm_range_group_range_t *group = uvm_range_group_range_iter_first(
+        uvm_va_block_get_va_space(va_block), va_block->start, va_block->end);
+
+    if (group && (group->node.start > va_block->start || group->node.end < va_block->end ||
+                  !uvm_range_group_migratable(group->range_group)))
+        return true;
+    return UVM_ID_IS_VALID(hints->preferred_location) ||
+           !uvm_processor_mask_empty(&hints->accessed_by) ||
+           hints->read_duplication == UVM_READ_DUPLICATION_ENABLED;
+}
+
+/* For a managed block, under its lock and its VA space's. UVM-Lite needs a preferred location. */
+bool uvmctl_may_override(uvm_va_block_t *va_block, uvm_gpu_t *uvm_gpu)
+{
+    return !uvmctl_is_coherent(uvm_gpu) && !uvmctl_is_confidential(uvm_gpu) &&
+           !application_has_hints(va_block) &&
+           uvm_page_mask_empty(&va_block->read_duplicated_pages) &&
+           !uvm_perf_thrashing_get_thrashing_pages(va_block);
+}
+
+static bool stock_chose_this_gpu(uvm_service_block_context_t *service, uvm_gpu_t *uvm_gpu)
+{
+    return uvm_processor_mask_get_count(&service->resident_processors) == 1 &&
+           uvm_processor_mask_test(&service->resident_processors, uvm_gpu->id) &&
+           !service->thrashing_pin_count && !service->read_duplicate_count;
+}
+
+static bool may_stay_on_host(uvm_va_block_t *va_block, uvm_service_block_context_t *service,
+                             uvm_gpu_t *uvm_gpu)
+{
+    uvm_va_space_t *va_space = uvm_va_block_get_va_space(va_block);
+    uvm_page_index_t page;
+
+    /* Choosing the host for pages that a GPU holds would copy them out, and wait for that. */
+    if (uvm_processor_mask_get_gpu_count(&va_block->resident) ||
+        !uvm_processor_mask_test(&va_space->accessible_from[UVM_ID_CPU_VALUE], uvm_gpu->id))
+        return false;
+
+    /* PCIe has no native atomics: each would first have to revoke the CPU's right to write. */
+    for_each_va_block_page_in_mask(page, pages_bound_for(service, uvm_gpu->id), va_block) {
+        if (service->access_type[page] >= UVM_FAULT_ACCESS_TYPE_ATOMIC_WEAK)
+            return false;
+    }
+    return true;
+}
+
+static void redirect_to_host(uvm_service_block_context_t *service, uvm_gpu_t *uvm_gpu)
+{
+    uvm_page_mask_copy(pages_bound_for(service, UVM_ID_CPU), pages_bound_for(service, uvm_gpu->id));
+    uvm_processor_mask_zero(&service->resident_processors);
+    uvm_processor_mask_set(&service->resident_processors, UVM_ID_CPU);
+}
+
+/* Under the GPU's lock: whether the rules are still those that the batch started with. */
+static bool setting_is_current(const struct uvmctl_gpu *gpu)
+{
+    return !gpu->draining && gpu->batch.generation == gpu->generation;
+}
+
+/* Under the GPU's lock. Returns whether the block is to stay on the host. */
+static bool decide(struct uvmctl_block *block, bool may_stay, bool first_attempt)
+{
+    struct uvmctl_gpu *gpu = block->gpu;
+    const struct uvmctl_setting *setting = &gpu->batch.setting;
+    struct uvmctl_decision *decision = &gpu->batch.decision;
+
+    if (may_stay && block->view.place == UVMCTL_REMOTE) {
+        block->widen = true;
+        return true;
+    }
+
+    /* A retry follows an eviction made for this block, so it keeps the first answer. */
+    if (first_attempt)
+        *decision = setting->policy->decide(setting->values, &gpu->view, &block->view);
+    if (!may_stay || !decision->remote_ns) {
+        block->widen = decision->whole_block;
+        if (first_attempt)
+            uvmctl_trace_action(block,
+                                block->widen ? UVMCTL_ACTION_WHOLE_BLOCK : UVMCTL_ACTION_STOCK, 0);
+        return false;
+    }
+
+    /* Pinned before it is mapped: whatever happens next, the timer undoes it. */
+    uvmctl_pin(block, decision->remote_ns);
+    uvmctl_block_move(block, UVMCTL_REMOTE);
+    block->view.remote_terms += block->view.remote_terms < U8_MAX;
+    block->widen = true;
+    uvmctl_trace_action(block, UVMCTL_ACTION_REMOTE, decision->remote_ns);
+    return true;
+}
+
+static struct uvmctl_block *surveyed_block(uvm_gpu_t *uvm_gpu, uvm_va_block_t *va_block)
+{
+    return uvmctl_block_find(va_block, uvmctl_gpu_of(uvm_gpu));
+}
+
+void uvmctl_hook_place(uvm_gpu_t *uvm_gpu, uvm_va_block_t *va_block,
+                       uvm_service_block_context_t *service)
+{
+    struct uvmctl_block *block = surveyed_block(uvm_gpu, va_block);
+    bool ours, may_stay, stays = false;
+    struct uvmctl_gpu *gpu;
+
+    if (!block || !block->gpu->batch.setting.policy->decide)
+        return;
+    gpu = block->gpu;
+    if (!service->num_retries)
+        gpu->batch.decision = (struct uvmctl_decision){0};
+    ours = stock_chose_this_gpu(service, uvm_gpu) && uvmctl_may_override(va_block, uvm_gpu);
+    may_stay = ours && may_stay_on_host(va_block, service, uvm_gpu);
+
+    spin_lock(&gpu->lock);
+    list_del_init(&block->to_populate);
+    if (ours && setting_is_current(gpu))
+        stays = decide(block, may_stay, !service->num_retries);
+    spin_unlock(&gpu->lock);
+
+    if (stays)
+        redirect_to_host(service, uvm_gpu);
+}
+
+/* CPU faults and access counters pass here too, even while a retry has dropped the lock. */
+void uvmctl_hook_prefetch(uvm_va_block_t *va_block, uvm_service_block_context_t *service,
+                          uvm_processor_id_t destination)
+{
+    uvm_page_mask_t *pages = &service->prefetch_hint.prefetch_pages_mask;
+    struct uvmctl_block *block = uvmctl_block_first(va_block);
+
+    while (block && !(block->widen && block->gpu->fault_service == service))
+        block = block->next;
+    if (!block)
+        return;
+
+    /* On the host, only map the pages that exist: the others would have to be allocated. */
+    uvm_page_mask_init_from_region(
+        pages, uvm_va_block_region_from_block(va_block),
+        UVM_ID_IS_CPU(destination) ? uvmctl_resident_pages(va_block, UVM_ID_CPU) : NULL);
+    service->prefetch_hint.residency =
+        uvm_page_mask_andnot(pages, pages, pages_bound_for(service, destination)) ? destination
+                                                                                  : UVM_ID_INVALID;
+}
+
+/* Under the GPU's lock. */
+static void arrive(struct uvmctl_block *block)
+{
+    struct uvmctl_gpu *gpu = block->gpu;
+
+    uvmctl_block_move(block, UVMCTL_RESIDENT);
+    if (block->pinned)
+        uvmctl_pin(block, 0);
+    else
+        uvmctl_timer_cancel(block);
+
+    gpu->blocks_coming -= gpu->blocks_coming > 0;
+    if (gpu->view.free_blocks)
+        gpu->view.free_blocks--;
+    else if (gpu->reserve_blocks)
+        uvmctl_evict_ahead(gpu);
+}
+
+void uvmctl_hook_serviced(uvm_gpu_t *uvm_gpu, uvm_va_block_t *va_block,
+                          uvm_service_block_context_t *service, NV_STATUS status)
+{
+    struct uvmctl_block *block = surveyed_block(uvm_gpu, va_block);
+    const struct uvmctl_setting *setting;
+    uvm_gpu_chunk_t *chunk;
+    struct uvmctl_gpu *gpu;
+
+    if (!block)
+        return;
+    block->widen = false;
+    if (status != NV_OK || !uvm_processor_mask_test(&service->resident_processors, uvm_gpu->id))
+        return;
+
+    gpu = block->gpu;
+    setting = &gpu->batch.setting;
+    chunk = uvm_va_block_lookup_gpu_chunk(
+        va_block, uvm_gpu,
+        uvm_va_block_cpu_page_address(
+            va_block, uvm_va_block_first_page_in_mask(service->region,
+                                                      pages_bound_for(service, uvm_gpu->id))));
+
+    spin_lock(&gpu->lock);
+    if (block->view.place != UVMCTL_RESIDENT)
+        arrive(block);
+    if (chunk && setting->policy->rank && setting_is_current(gpu))
+        uvmctl_rank(block, chunk->address / UVM_CHUNK_SIZE_MAX,
+                    setting->policy->rank(setting->values, &gpu->view, &block->view));
+    spin_unlock(&gpu->lock);
+}

@@ -1,0 +1,214 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The mechanism's state.
+ *
+ * Lock order: pm, uvmctl_process.teardown, NVIDIA's locks from the VA space down to PMM's list
+ * lock, uvmctl_gpu.lock, the rules' lock. The last two are spinlocks that NVIDIA's order checker
+ * does not see; nothing of NVIDIA's is taken under them.
+ */
+#ifndef UVMCTL_STATE_H
+#define UVMCTL_STATE_H
+
+#include <linux/kref.h>
+#include <linux/timerqueue.h>
+#include <linux/workqueue.h>
+
+#include "compat.h"
+#include "hooks.h"
+#include "policies/policy.h"
+
+#define UVMCTL_COUNTER_COUNT (sizeof(struct uvmctl_counters) / sizeof(u64))
+#define UVMCTL_COUNTER(name) (offsetof(struct uvmctl_counters, name) / sizeof(u64))
+
+/* The longest that any policy can leave a block remote or expected before it is looked at again. */
+#define UVMCTL_MAX_TERM_NS (60 * NSEC_PER_SEC)
+
+/* How many of a batch's blocks the background evictor makes room for, beyond its reserve. */
+#define UVMCTL_EVICT_AHEAD 4
+
+/* The least that the stock prefetcher moves. A block has 32. */
+#define UVMCTL_SLICE_BYTES (64 * 1024)
+
+struct uvmctl_setting {
+    const struct uvmctl_policy *policy;
+    u32 values[UVMCTL_MAX_PARAMS];
+};
+
+/* One VA space. Its blocks' states hold references, so it can outlive the VA space. */
+struct uvmctl_process {
+    struct kref kref;
+    struct rw_semaphore teardown; /* read-held while a worker uses va_space */
+    bool stopped;
+    uvm_va_space_t *va_space; /* set at the first GPU fault: a failed creation never stops */
+    struct pid *pid;
+    u32 id;
+    char comm[TASK_COMM_LEN];
+    atomic64_t counters[UVMCTL_COUNTER_COUNT];
+};
+
+/* One managed block on one GPU, under that GPU's lock. */
+struct uvmctl_block {
+    struct uvmctl_block *next; /* the same block on another GPU; set once, before it is seen */
+    struct uvmctl_gpu *gpu;
+    struct uvmctl_process *process;
+    u64 start; /* with `bytes`, fixed while pinned, so that a split cannot hide mappings */
+    u32 bytes;
+    u32 root; /* the root chunk that it last ranked */
+
+    struct uvmctl_block_view view;
+    struct uvmctl_history history;
+    bool pinned;   /* may have remote mappings of ours; else a queued timer means "expected" */
+    bool orphaned; /* the driver's block is gone, and the timer will free this */
+    bool widen;    /* from the place hook to the prefetch hook, under the block's lock instead */
+    struct timerqueue_node timer;
+
+    struct list_head in_batch;
+    u64 stalled_since_ns;
+    u64 stall_ns;
+
+    struct list_head to_populate;
+    u32 populate_slices; /* a bit each, from the 2 MiB boundary */
+};
+
+struct uvmctl_rank {
+    struct timerqueue_node node;
+    struct uvmctl_block *owner; /* NULL while unranked */
+};
+
+struct uvmctl_utlb {
+    u64 stalled_since_ns; /* UVMCTL_NEVER unless it has a fault in this batch */
+    u64 stall_ns;
+    u64 faults;
+};
+
+/* Kept until the module exits, so that a block's state can always reach it. */
+struct uvmctl_gpu {
+    spinlock_t lock;
+    u16 index;
+    uvm_gpu_t *uvm_gpu; /* NULL while unregistered; removal waits for the workers */
+    NvProcessorUuid uuid;
+    uvm_service_block_context_t *fault_service;
+
+    struct uvmctl_gpu_view view;
+    u32 block_count;
+    u64 sharing_sum;
+
+    /* After a change of rules: the fault path is stock until timers and ranks are gone. */
+    bool draining;
+    u32 generation;
+
+    struct timerqueue_head timers;
+    struct delayed_work timer_work;
+    uvm_va_block_context_t *timer_context;
+
+    struct timerqueue_head ranked;
+    struct uvmctl_rank *ranks; /* by root chunk */
+    u32 reserve_blocks;
+    u32 evict_budget;
+    u32 blocks_coming; /* in this batch, and in need of GPU memory */
+    struct work_struct evict_work;
+
+    struct list_head to_populate;
+    struct work_struct populate_work;
+    uvm_va_block_context_t *populate_context;
+
+    struct uvmctl_utlb *utlbs;
+    u32 utlb_count;
+    struct list_head in_batch;
+    u64 batch_end_ns;
+
+    /* The bottom half's own. The setting is that of the process being serviced. */
+    struct {
+        u32 surveyed;
+        u32 faults;
+        u32 generation;
+        struct uvmctl_setting setting;
+        struct uvmctl_tuning tuning;
+        struct uvmctl_decision decision;
+    } batch;
+};
+
+/* module.c */
+extern struct workqueue_struct *uvmctl_workqueue; /* NULL if uvmctl could not start */
+extern atomic64_t uvmctl_totals[UVMCTL_COUNTER_COUNT];
+
+#define uvmctl_count(process, name, amount)                                                        \
+    do {                                                                                           \
+        atomic64_add(amount, &(process)->counters[UVMCTL_COUNTER(name)]);                          \
+        atomic64_add(amount, &uvmctl_totals[UVMCTL_COUNTER(name)]);                                \
+    } while (0)
+
+/* gpu.c */
+struct uvmctl_gpu *uvmctl_gpu_at(u32 index);
+struct uvmctl_gpu *uvmctl_gpu_of(uvm_gpu_t *uvm_gpu);
+u64 uvmctl_gpu_time(uvm_gpu_t *uvm_gpu);
+void uvmctl_gpu_queue(struct uvmctl_gpu *gpu, struct work_struct *work);
+bool uvmctl_gpu_work(struct uvmctl_gpu *gpu, bool (*step)(struct uvmctl_gpu *, uvm_gpu_t *));
+void uvmctl_gpus_exit(void);
+
+/* process.c */
+typedef NV_STATUS (*uvmctl_visitor_t)(uvm_va_block_t *va_block, void *argument);
+struct uvmctl_process *uvmctl_process_of(uvm_va_space_t *va_space);
+struct uvmctl_process *uvmctl_process_get_next(unsigned long *id);
+void uvmctl_process_put(struct uvmctl_process *process);
+uvm_va_space_t *uvmctl_process_lock(struct uvmctl_process *process);
+void uvmctl_process_unlock(struct uvmctl_process *process);
+NV_STATUS uvmctl_process_visit(struct uvmctl_process *process, uvm_gpu_t *uvm_gpu, u64 start,
+                               u64 bytes, uvmctl_visitor_t visitor, void *argument);
+
+/* events.c */
+extern uvm_perf_module_t uvmctl_perf_module;
+void uvmctl_events_init(void);
+struct uvmctl_event uvmctl_event(enum uvmctl_event_kind kind, const struct uvmctl_process *process,
+                                 u16 gpu, u64 address, u64 bytes);
+void uvmctl_trace_action(const struct uvmctl_block *block, enum uvmctl_action action, u64 term_ns);
+
+/* block.c */
+struct uvmctl_block *uvmctl_block_first(uvm_va_block_t *va_block);
+struct uvmctl_block *uvmctl_block_find(uvm_va_block_t *va_block, struct uvmctl_gpu *gpu);
+struct uvmctl_block *uvmctl_block_attach(uvm_va_block_t *va_block, struct uvmctl_gpu *gpu);
+void uvmctl_block_detach_all(uvm_va_block_t *va_block);
+void uvmctl_block_free(struct uvmctl_block *block);
+void uvmctl_block_move(struct uvmctl_block *block, enum uvmctl_place place);
+void uvmctl_block_set_sharing(struct uvmctl_block *block, u8 sharing);
+
+/* stall.c: under the GPU's lock */
+void uvmctl_stall_open(struct uvmctl_block *block, const uvm_fault_buffer_entry_t *fault);
+u64 uvmctl_stalls_close(struct uvmctl_gpu *gpu, u64 end_ns);
+
+/* place.c */
+bool uvmctl_may_override(uvm_va_block_t *va_block, uvm_gpu_t *uvm_gpu);
+
+/* timers.c: the first four under the GPU's lock */
+void uvmctl_pin(struct uvmctl_block *block, u64 term_ns);
+void uvmctl_expect(struct uvmctl_block *block);
+void uvmctl_timer_cancel(struct uvmctl_block *block);
+void uvmctl_timers_poke(struct uvmctl_gpu *gpu);
+void uvmctl_timers_discard(struct uvmctl_gpu *gpu);
+void uvmctl_timer_work(struct work_struct *work);
+void uvmctl_drain_start(void);
+void uvmctl_drain_wait(void);
+
+/* evict.c: the first four under the GPU's lock */
+void uvmctl_rank(struct uvmctl_block *block, u32 root, u64 rank);
+void uvmctl_unrank(struct uvmctl_block *block);
+bool uvmctl_unrank_any(struct uvmctl_gpu *gpu);
+void uvmctl_evict_ahead(struct uvmctl_gpu *gpu);
+void uvmctl_evict_work(struct work_struct *work);
+
+/* populate.c */
+void uvmctl_populate_work(struct work_struct *work);
+
+/* rules.c */
+void uvmctl_rules_resolve(const struct uvmctl_process *process, const struct uvmctl_gpu *gpu,
+                          struct uvmctl_setting *setting);
+int uvmctl_rules_set(const struct uvmctl_rule *rule);
+void uvmctl_rules_get(struct uvmctl_status *status);
+__printf(1, 2) void uvmctl_rules_clear(const char *reason, ...);
+void uvmctl_fall_back(const char *activity, NV_STATUS status);
+
+/* debugfs.c */
+void uvmctl_debugfs_init(void);
+void uvmctl_debugfs_exit(void);
+
+#endif
