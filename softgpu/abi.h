@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: MIT */
+/* /dev/softgpu: what stands in for CUDA's launches. Mirrored by uvmctl/lab/softgpu.py. */
+#ifndef SOFTGPU_ABI_H
+#define SOFTGPU_ABI_H
+
+#include <linux/ioctl.h>
+#include <linux/types.h>
+
+#define SOFTGPU_MAX_BUFFERS 1024
+#define SOFTGPU_MAX_THREADS 1024
+#define SOFTGPU_MAX_ROWS 40000000
+
+enum softgpu_op {
+    SOFTGPU_READ,
+    SOFTGPU_WRITE,
+    SOFTGPU_ATOMIC,
+};
+
+/* Counts since the module was loaded, for the whole GPU. */
+struct softgpu_counters {
+    __u64 faults_raised; /* overflowed ones included */
+    __u64 faults_overflowed;
+    __u64 h2d_bytes;
+    __u64 d2h_bytes;
+    __u64 remote_bytes; /* whole 32 B sectors that the cores touched in host memory */
+};
+
+struct softgpu_info {
+    __u8 uuid[16];
+    __u64 memory_bytes;
+    __u64 client; /* pass as hClient when registering with UVM */
+    __u64 client_faults_raised;
+    struct softgpu_counters counters;
+};
+
+/* A managed range. Adding it writes every byte from the host. */
+struct softgpu_buffer_args {
+    __u64 address;
+    __u64 bytes;
+};
+
+/* `count` touches of `bytes` each, `stride` apart. */
+struct softgpu_row {
+    __u64 offset;
+    __u64 bytes;
+    __u64 stride;
+    __u32 count;
+    __u32 compute_ns;
+    __u32 cta;
+    __u16 thread;
+    __u16 buffer; /* in the order added */
+    __u32 op;
+    __u32 kernel; /* ignored: one call runs one launch */
+};
+
+/* Rows for the cores are sorted by cta, then thread. The host runs its rows in order. */
+struct softgpu_run_args {
+    __u64 rows;
+    __u32 row_count;
+    __u32 on_host;
+};
+
+#define SOFTGPU_INFO _IOR('S', 0, struct softgpu_info)
+#define SOFTGPU_ADD_BUFFER _IOW('S', 1, struct softgpu_buffer_args)
+/* Fails with EILSEQ on a wrong byte, and EFAULT if the driver cancels a fault. */
+#define SOFTGPU_RUN _IOW('S', 2, struct softgpu_run_args)
+
+#endif

@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Knows what every managed byte should be. A page holds a pattern of its address until it is
+ * first written; from then on it has a shadow copy, which the driver never sees.
+ */
+#include <linux/sched/signal.h>
+#include <linux/uaccess.h>
+
+#include "softgpu.h"
+
+#define PAGE_WORDS (PAGE_SIZE / 8)
+#define PATTERN_STEP 0x9e3779b97f4a7c15ULL
+#define EVERY_BYTE 0x0101010101010101ULL
+
+static u64 pattern_at(const struct softgpu_buffer *buffer, u64 word)
+{
+    return buffer->salt + word * PATTERN_STEP;
+}
+
+static void fill_page(const struct softgpu_buffer *buffer, u64 page, u64 *words)
+{
+    u64 value = pattern_at(buffer, page * PAGE_WORDS);
+    u32 i;
+
+#pragma GCC unroll 16
+    for (i = 0; i < PAGE_WORDS; i++, value += PATTERN_STEP)
+        words[i] = value;
+}
+
+/* Returns the bits in which `count` whole words differ from what they should be. */
+static u64 difference(const struct softgpu_buffer *buffer, u64 word, const u64 *actual, u32 count)
+{
+    const u64 *shadow = buffer->shadow[word / PAGE_WORDS];
+    u64 expected = pattern_at(buffer, word), wrong = 0;
+    u32 i;
+
+    if (shadow) {
+        shadow += word % PAGE_WORDS;
+#pragma GCC unroll 16
+        for (i = 0; i < count; i++)
+            wrong |= actual[i] ^ shadow[i];
+    } else {
+#pragma GCC unroll 16
+        for (i = 0; i < count; i++, expected += PATTERN_STEP)
+            wrong |= actual[i] ^ expected;
+    }
+    return wrong;
+}
+
+static int report_wrong_byte(const struct softgpu_buffer *buffer, u64 word, const u64 *actual)
+{
+    while (!difference(buffer, word, actual, 1))
+        word++, actual++;
+    softgpu_error("wrong byte at %#llx: the word there is %016llx, and should be %016llx",
+                  buffer->address + word * 8, *actual,
+                  *actual ^ difference(buffer, word, actual, 1));
+    return -EILSEQ;
+}
+
+/* Changes every byte of the range, in memory and in the shadow alike. */
+static int write(struct softgpu_client *client, struct softgpu_buffer *buffer, u64 offset, u8 *data,
+                 u32 bytes)
+{
+    u64 **page = &buffer->shadow[offset / PAGE_SIZE];
+    u64 stamp = ++client->writes * PATTERN_STEP | EVERY_BYTE;
+    u8 *shadow;
+    u32 i;
+
+    if (!*page) {
+        *page = (u64 *)__get_free_page(GFP_KERNEL);
+        if (!*page)
+            return -ENOMEM;
+        fill_page(buffer, offset / PAGE_SIZE, *page);
+    }
+    shadow = (u8 *)*page + offset % PAGE_SIZE;
+#pragma GCC unroll 8
+    for (i = 0; i + 8 <= bytes; i += 8)
+        *(u64 *)(data + i) = *(u64 *)(shadow + i) ^= stamp;
+    for (; i < bytes; i++)
+        data[i] = shadow[i] ^= stamp >> i % 8 * 8;
+    return 0;
+}
+
+/* Checks the words that hold `bytes` at `data`, within one page, and writes if the row does. */
+int softgpu_touch(struct softgpu_client *client, const struct softgpu_row *row, u64 offset,
+                  void *data, u32 bytes)
+{
+    struct softgpu_buffer *buffer = &client->buffers[row->buffer];
+    const u64 *words = data - offset % 8;
+
+    if (difference(buffer, offset / 8, words, DIV_ROUND_UP(offset % 8 + bytes, 8)))
+        return report_wrong_byte(buffer, offset / 8, words);
+    return row->op == SOFTGPU_READ ? 0 : write(client, buffer, offset, data, bytes);
+}
+
+static int may_continue(void)
+{
+    cond_resched();
+    return signal_pending(current) ? -EINTR : 0;
+}
+
+/* Goes through the process's own mapping, so the driver sees real CPU faults. */
+static int touch_from_host(struct softgpu_client *client, const struct softgpu_row *row, u64 offset,
+                           u8 *bounce)
+{
+    u8 __user *base = u64_to_user_ptr(client->buffers[row->buffer].address);
+    u64 end = offset + row->bytes;
+    int error = 0;
+
+    while (!error && offset < end) {
+        u32 bytes = min(end - offset, PAGE_SIZE - offset % PAGE_SIZE), lead = offset % 8;
+
+        if (copy_from_user(bounce, base + offset - lead, ALIGN(lead + bytes, 8)))
+            return -EFAULT;
+        error = softgpu_touch(client, row, offset, bounce + lead, bytes) ?: may_continue();
+        if (row->op != SOFTGPU_READ && copy_to_user(base + offset, bounce + lead, bytes))
+            return -EFAULT;
+        offset += bytes;
+    }
+    return error;
+}
+
+int softgpu_run_on_host(struct softgpu_client *client, const struct softgpu_row *rows, u32 count)
+{
+    u8 *bounce = kmalloc(PAGE_SIZE, GFP_KERNEL);
+    int error = bounce ? 0 : -ENOMEM;
+    const struct softgpu_row *row;
+    u32 touch;
+
+    for (row = rows; row < rows + count; row++) {
+        for (touch = 0; !error && touch < row->count; touch++)
+            error = touch_from_host(client, row, row->offset + touch * row->stride, bounce);
+    }
+    kfree(bounce);
+    return error;
+}
+
+int softgpu_buffer_create(struct softgpu_client *client, u64 address, u64 bytes)
+{
+    struct softgpu_buffer buffer = {address, bytes, (address ^ client->id << 48) * EVERY_BYTE};
+    u64 *bounce = kmalloc(PAGE_SIZE, GFP_KERNEL);
+    int error;
+    u64 page;
+
+    buffer.shadow = kvcalloc(bytes / PAGE_SIZE, sizeof(*buffer.shadow), GFP_KERNEL | __GFP_NOWARN);
+    error = bounce && buffer.shadow ? 0 : -ENOMEM;
+    for (page = 0; !error && page < bytes / PAGE_SIZE; page++) {
+        fill_page(&buffer, page, bounce);
+        error = copy_to_user(u64_to_user_ptr(address + page * PAGE_SIZE), bounce, PAGE_SIZE)
+                    ? -EFAULT
+                    : may_continue();
+    }
+    kfree(bounce);
+    if (error)
+        kvfree(buffer.shadow);
+    else
+        client->buffers[client->buffer_count++] = buffer;
+    return error;
+}
+
+void softgpu_buffers_destroy(struct softgpu_client *client)
+{
+    while (client->buffer_count) {
+        struct softgpu_buffer *buffer = &client->buffers[--client->buffer_count];
+        u64 page;
+
+        for (page = 0; page < buffer->bytes / PAGE_SIZE; page++)
+            free_page((ulong)buffer->shadow[page]);
+        kvfree(buffer->shadow);
+    }
+}

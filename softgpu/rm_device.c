@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: MIT
+/* Interface calls that register the GPU and describe it. */
+#include "softgpu.h"
+
+#include "clc56f.h"
+#include "clc7b5.h"
+#include "ctrl2080mc.h"
+
+#define IMPLEMENTATION_GA102 2
+#define COPY_ENGINES 4
+
+const NvProcessorUuid softgpu_uuid = {{0x50, 0xf7, 0x69, 0xb0, 0, 0, 0x40, 0, 0x80, [15] = 1}};
+
+NV_STATUS nvUvmInterfaceSessionCreate(uvmGpuSessionHandle *session, UvmPlatformInfo *platform)
+{
+    *session = (uvmGpuSessionHandle)&softgpu;
+    *platform = (UvmPlatformInfo){0};
+    return NV_OK;
+}
+EXPORT_SYMBOL(nvUvmInterfaceSessionCreate);
+
+static void set_top_half(uvmEventIsrTopHalf_t top_half)
+{
+    mutex_lock(&softgpu.lock);
+    softgpu.top_half = top_half;
+    mutex_unlock(&softgpu.lock);
+}
+
+NV_STATUS nvUvmInterfaceRegisterUvmCallbacks(struct UvmOpsUvmEvents *callbacks)
+{
+    set_top_half(callbacks->isrTopHalf);
+    return NV_OK;
+}
+EXPORT_SYMBOL(nvUvmInterfaceRegisterUvmCallbacks);
+
+void nvUvmInterfaceDeRegisterUvmOps(void)
+{
+    set_top_half(NULL);
+}
+EXPORT_SYMBOL(nvUvmInterfaceDeRegisterUvmOps);
+
+NV_STATUS nvUvmInterfaceRegisterGpu(const NvProcessorUuid *uuid, UvmGpuPlatformInfo *platform)
+{
+    if (memcmp(uuid, &softgpu_uuid, sizeof(*uuid)))
+        return NV_ERR_GPU_UUID_NOT_FOUND;
+
+    platform->pci_dev = softgpu.pci;
+    platform->dma_addressable_start = 0;
+    platform->dma_addressable_limit = DMA_BIT_MASK(47);
+    WRITE_ONCE(softgpu.registered, true);
+    wake_up(&softgpu.wake);
+    return NV_OK;
+}
+EXPORT_SYMBOL(nvUvmInterfaceRegisterGpu);
+
+void nvUvmInterfaceUnregisterGpu(const NvProcessorUuid *uuid)
+{
+    WRITE_ONCE(softgpu.registered, false);
+}
+EXPORT_SYMBOL(nvUvmInterfaceUnregisterGpu);
+
+NV_STATUS nvUvmInterfaceGetGpuInfo(const NvProcessorUuid *uuid, const UvmGpuClientInfo *client,
+                                   UvmGpuInfo *info)
+{
+    /* isSimulated stays false: true would change the driver's timers and allocation batches. */
+    *info = (UvmGpuInfo){
+        .name = "softgpu",
+        .uuid = softgpu_uuid,
+        .gpuArch = NV2080_CTRL_MC_ARCH_INFO_ARCHITECTURE_GA100,
+        .gpuImplementation = IMPLEMENTATION_GA102,
+        .hostClass = AMPERE_CHANNEL_GPFIFO_A,
+        .ceClass = AMPERE_DMA_COPY_B,
+        .subdeviceCount = 1,
+        .gpcCount = GPC_COUNT,
+        .maxGpcCount = GPC_COUNT,
+        .tpcCount = SM_COUNT / 2,
+        .maxTpcPerGpcCount = SMS_PER_GPC / 2,
+        .sysmemLink = UVM_LINK_TYPE_PCIE,
+        .sysmemLinkRateMBps = 1000000 / LINK_PS_PER_BYTE,
+    };
+    return NV_OK;
+}
+EXPORT_SYMBOL(nvUvmInterfaceGetGpuInfo);
+
+NV_STATUS nvUvmInterfaceDeviceCreate(uvmGpuSessionHandle session, const UvmGpuInfo *info,
+                                     const NvProcessorUuid *uuid, uvmGpuDeviceHandle *device,
+                                     NvBool partition)
+{
+    *device = (uvmGpuDeviceHandle)&softgpu;
+    return NV_OK;
+}
+EXPORT_SYMBOL(nvUvmInterfaceDeviceCreate);
+
+NV_STATUS nvUvmInterfaceGetFbInfo(uvmGpuDeviceHandle device, UvmGpuFbInfo *info)
+{
+    *info = (UvmGpuFbInfo){
+        .heapSize = softgpu_memory_bytes() / SZ_1K,
+        .maxAllocatableAddress = softgpu_memory_bytes() - 1,
+    };
+#ifdef SOFTGPU_HAS_maxVidmemPageSize
+    info->maxVidmemPageSize = SZ_2M;
+#endif
+    return NV_OK;
+}
+EXPORT_SYMBOL(nvUvmInterfaceGetFbInfo);
+
+NV_STATUS nvUvmInterfaceQueryCopyEnginesCaps(uvmGpuDeviceHandle device, UvmGpuCopyEnginesCaps *caps)
+{
+    int i;
+
+    memset(caps, 0, sizeof(*caps));
+    for (i = 0; i < COPY_ENGINES; i++) {
+        caps->copyEngineCaps[i] = (UvmGpuCopyEngineCaps){
+            .supported = true,
+            .sysmem = true,
+            .p2p = true,
+            .cePceMask = BIT(i),
+        };
+    }
+    return NV_OK;
+}
+EXPORT_SYMBOL(nvUvmInterfaceQueryCopyEnginesCaps);
+
+/* The driver asks for this ring even with access counters off. Nothing is ever put in it. */
+NV_STATUS nvUvmInterfaceInitAccessCntrInfo(uvmGpuDeviceHandle device, UvmGpuAccessCntrInfo *info,
+                                           NvU32 index)
+{
+    static u32 ring[256 * 8];
+    static u32 get, put, full, interrupts;
+
+    *info = (UvmGpuAccessCntrInfo){
+        .pAccessCntrBufferGet = &get,
+        .pAccessCntrBufferPut = &put,
+        .pAccessCntrBufferFull = &full,
+        .pHubIntr = &interrupts,
+        .pHubIntrEnSet = &interrupts,
+        .pHubIntrEnClear = &interrupts,
+        .accessCounterMask = 1,
+        .bufferAddress = ring,
+        .bufferSize = sizeof(ring),
+        .accessCntrBufferHandle = 1,
+    };
+    return NV_OK;
+}
+EXPORT_SYMBOL(nvUvmInterfaceInitAccessCntrInfo);
