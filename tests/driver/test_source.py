@@ -1,0 +1,43 @@
+import pytest
+
+from uvmctl.driver import source
+from uvmctl.errors import UvmctlError
+
+
+def make_tree(folder, version):
+    for name in ("nvidia-uvm/nvidia-uvm.Kbuild", "nvidia/nvidia.Kbuild", "common/inc/nv.h"):
+        (folder / name).parent.mkdir(parents=True)
+        (folder / name).touch()
+    (folder / "Kbuild").write_text(f'ccflags-y += -DNV_VERSION_STRING=\\"{version}\\"\n')
+    return folder
+
+
+def load(root, version):
+    (root / "sys/module/nvidia").mkdir(parents=True)
+    (root / "sys/module/nvidia/version").write_text(f"{version}\n")
+
+
+def test_the_loaded_drivers_source_is_found_in_a_nested_layout(tmp_path):
+    make_tree(tmp_path / "usr/src/nvidia-current-open-535.1", "535.1")
+    nested = make_tree(tmp_path / "usr/src/nvidia-550.2/kernel-open", "550.2")
+    with pytest.raises(UvmctlError, match=r"535\.1, 550\.2"):
+        source.installed(tmp_path)
+    load(tmp_path, "550.2")
+    assert source.installed(tmp_path).root == nested
+
+
+def test_another_releases_source_is_never_taken_for_the_loaded_one(tmp_path):
+    assert source.installed(tmp_path) is None
+    make_tree(tmp_path / "usr/src/nvidia-550.2", "550.2")
+    load(tmp_path, "550.3")
+    with pytest.raises(UvmctlError, match=r"550\.3 is loaded"):
+        source.installed(tmp_path)
+
+
+def test_the_digest_follows_content_and_not_location_or_leftovers(tmp_path):
+    first, second = (make_tree(tmp_path / name, "550.2") for name in "ab")
+    (second / "nvidia-uvm/uvm.o").touch()
+    (second / "nvidia-uvm.mod.c").touch()
+    assert source.from_folder(first).digest == source.from_folder(second).digest
+    (second / "common/inc/nv.h").write_text("changed")
+    assert source.from_folder(first).digest != source.from_folder(second).digest

@@ -1,0 +1,77 @@
+"""These tests run inside the guest, on the debug build. tests/lab/test_guest.py starts them."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from uvmctl.control.client import Driver
+from uvmctl.lab.softgpu import SoftGpu
+from uvmctl.lab.uvm import BLOCK
+from uvmctl.workloads.stream import Stream
+
+
+class Bench(SoftGpu):
+    """A process on the GPU, with shorthands for small experiments."""
+
+    @property
+    def capacity(self):
+        return self.info().memory_bytes // BLOCK
+
+    def touch(self, buffer, offset, size=4, cta=0, **columns):
+        """Runs one launch, and returns what the GPU counted meanwhile."""
+        stream = Stream()
+        stream.add(kernel=0, cta=cta, buffer=buffer, offset=offset, size=size, **columns)
+        before = self.counters()
+        self.run(stream)
+        return {name: count - before[name] for name, count in self.counters().items()}
+
+    def fill_memory(self, name="filler"):
+        """Touches more blocks than fit, one after another, which evicts everything older."""
+        count = self.capacity + 4
+        self.allocate({name: count * BLOCK})
+        return self.touch(name, np.arange(count) * BLOCK)
+
+    def block(self, buffer, index=0):
+        address = hex(self.addresses[buffer] + index * BLOCK)
+        (row,) = (row for row in read_table("blocks") if row["address"] == address)
+        return row
+
+
+def read_table(name):
+    header, *rows = map(str.split, Path("/sys/kernel/debug/uvmctl", name).read_text().splitlines())
+    cells = ([int(cell) if cell.isdigit() else cell for cell in row] for row in rows)
+    return [dict(zip(header, row, strict=True)) for row in cells]
+
+
+@pytest.fixture
+def debugfs():
+    return read_table
+
+
+@pytest.fixture
+def driver():
+    yield Driver()
+    Driver().switch_off()
+
+
+@pytest.fixture
+def gpu(driver):
+    with Bench() as bench:
+        yield bench
+        bench.verify()
+
+
+@pytest.fixture
+def new_process():
+    """Opens the GPU anew, as a forked child must."""
+    return Bench
+
+
+@pytest.fixture
+def uvmctl():
+    def run(*arguments, **options):
+        return subprocess.run(["uvmctl", *arguments], capture_output=True, text=True, **options)
+
+    return run

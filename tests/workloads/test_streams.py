@@ -1,0 +1,32 @@
+import pytest
+
+from uvmctl.workloads import catalog
+from uvmctl.workloads.stream import HOST, Stream
+
+MIB = 1 << 20
+
+
+def test_launches_put_the_host_first_and_keep_each_threads_order():
+    stream = Stream()
+    stream.add(kernel=[1, 0, 0, 0], cta=[0, 5, 2, HOST], buffer="x", offset=[1, 2, 3, 4], size=1)
+    stream.add(kernel=0, cta=2, buffer="y", offset=0, size=[1, 0], stride=MIB, count=3)
+    launches = [(rows["offset"].tolist(), on_host) for rows, on_host in stream.launches()]
+    assert launches == [([4], True), ([3, 0, 2], False), ([1], False)]
+    assert stream.buffers == {"x": 2 * MIB, "y": 4 * MIB}
+
+
+@pytest.mark.parametrize("name", catalog.names())
+def test_a_workload_comes_close_to_the_footprint_asked_for(name):
+    job = catalog.load(name).plan(1792 * MIB, None)
+    assert job.stream.footprint == pytest.approx(1792 * MIB, rel=0.01)
+
+
+def test_gcn_gathers_one_feature_row_per_edge(tmp_path):
+    (tmp_path / "edges").write_text("0 1\n0 2\n2 1\n")
+    job = catalog.load("gcn").plan(66 * MIB, tmp_path / "edges")
+    row_bytes = job.details["feature_width"] * 4
+    ((rows, _),) = job.stream.launches()
+    gathers = rows[rows["buffer"] == list(job.stream.buffers).index("X")]
+    assert row_bytes == 10 * MIB
+    assert (gathers["thread"] // 32).tolist() == [0, 0, 2]
+    assert (gathers["offset"] // row_bytes).tolist() == [1, 2, 1]

@@ -1,0 +1,1 @@
+"""See and steer how NVIDIA's driver places CUDA managed memory."""

@@ -1,0 +1,3 @@
+from uvmctl.cli import main
+
+main()

@@ -1,0 +1,34 @@
+"""The command line. A command parses, calls the library and prints.
+
+Commands import what they need when they run: in the lab's guest every import is slow.
+"""
+
+import sys
+
+import typer
+
+from uvmctl.cli import demo, driver, lab, policy, trace, workload
+from uvmctl.errors import UvmctlError, exit_on_error
+
+app = typer.Typer(
+    help="See and steer how NVIDIA's driver places CUDA managed memory.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(demo.demo)
+app.command(context_settings={"allow_interspersed_args": False})(trace.trace)
+for group in (driver, lab, policy, workload):
+    app.add_typer(group.app, name=group.__name__.rpartition(".")[2], no_args_is_help=True)
+
+
+def main() -> None:
+    with exit_on_error():
+        try:
+            sys.exit(app(prog_name="uvmctl", standalone_mode=False))
+        except typer.TyperException as error:
+            message = error.format_message()
+            if message.startswith("Usage:"):
+                raise UvmctlError("", log=message, status=error.exit_code) from None
+            raise UvmctlError(f"{message}\nSee --help.", status=error.exit_code) from None

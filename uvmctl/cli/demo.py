@@ -1,0 +1,31 @@
+from uvmctl import progress
+from uvmctl.cli.common import DriverVersion, Json, Source, print_json, print_runs
+from uvmctl.cli.lab import GpuMemory, make_machine
+
+
+def demo(
+    gpu_memory: GpuMemory = "128M",
+    source: Source = None,
+    driver_version: DriverVersion = None,
+    as_json: Json = False,
+) -> None:
+    """Watch the real driver thrash, switch its policy, and compare. Needs no GPU."""
+    from uvmctl.lab import guest
+
+    machine = make_machine(gpu_memory, source, driver_version)
+    progress.announce(
+        f"Booting the lab, with NVIDIA's driver {machine.source.version} and our patch"
+    )
+    outcome = guest.call(machine, "uvmctl.lab.demo")
+    if as_json:
+        print_json(outcome)
+        return
+
+    before, after = outcome["results"]
+    trace = outcome["trace"]
+    print()
+    print_runs([before, after])
+    ratio = before["link_bytes"] / after["link_bytes"]
+    print(f"\n{before['policy']} moved {ratio:.1f} times as many bytes as {after['policy']}.")
+    print(f"The tracer saw {trace['faults']:,} faults, and lost {trace['lost']:,} events.")
+    print("The driver and its counts are real. The GPU is software, with a modelled clock.")

@@ -1,0 +1,131 @@
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from uvmctl.cli.common import Debug, DriverVersion, Json, Source, print_json
+from uvmctl.errors import UvmctlError
+from uvmctl.text import parse_assignments, parse_bytes
+
+if TYPE_CHECKING:
+    from uvmctl.lab.machine import Machine
+
+app = typer.Typer(help="Work in a guest where the real driver runs on a software GPU.")
+
+TIMEOUT_S = 1800.0
+
+Unpatched = Annotated[bool, typer.Option("--unpatched", help="NVIDIA's own module.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Varies the order of faults.")]
+GpuMemory = Annotated[str, typer.Option(metavar="SIZE", help="The GPU's memory.")]
+Parameters = Annotated[
+    list[str] | None,
+    typer.Option("--param", metavar="KEY=VALUE", help="A parameter of nvidia-uvm.ko."),
+]
+Timeout = Annotated[float, typer.Option(metavar="S", min=1, help="Fail after this many seconds.")]
+
+
+def make_machine(
+    gpu_memory: str,
+    source: Path | None = None,
+    driver_version: int | None = None,
+    unpatched: bool = False,
+    debug: bool = False,
+    seed: int = 0,
+    parameters: list[str] | None = None,
+    timeout_s: float | None = TIMEOUT_S,
+) -> "Machine":
+    from uvmctl.lab.machine import LabOptions, Machine
+
+    memory, values = parse_bytes(gpu_memory), parse_assignments(parameters or [])
+    options = LabOptions(source, driver_version, unpatched, debug, seed, memory, values, timeout_s)
+    return Machine(options)
+
+
+def _pass_through(machine: "Machine", command: list[str], as_json: bool, on_terminal: bool) -> int:
+    from uvmctl.lab import guest
+
+    status = guest.run(
+        machine,
+        command,
+        stdout=sys.stderr.buffer if as_json else sys.stdout.buffer,
+        stdin=None if sys.stdin is None or sys.stdin.isatty() else sys.stdin.fileno(),
+        on_terminal=on_terminal,
+    )
+    if as_json:
+        print_json({"status": status})
+    return status
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    gpu_memory: GpuMemory = "1G",
+    source: Source = None,
+    driver_version: DriverVersion = None,
+    unpatched: Unpatched = False,
+    debug: Debug = False,
+    seed: Seed = 0,
+    parameters: Parameters = None,
+    timeout: Timeout = TIMEOUT_S,
+    as_json: Json = False,
+) -> None:
+    """Run a command in the guest, as root. Its input, output and exit status pass through.
+
+    Example: uvmctl lab run --gpu-memory 256M -- uvmctl workload run atax
+    """
+    machine = make_machine(
+        gpu_memory, source, driver_version, unpatched, debug, seed, parameters, timeout
+    )
+    raise typer.Exit(_pass_through(machine, command, as_json, on_terminal=False))
+
+
+@app.command()
+def shell(
+    gpu_memory: GpuMemory = "1G",
+    source: Source = None,
+    driver_version: DriverVersion = None,
+    unpatched: Unpatched = False,
+    debug: Debug = False,
+    seed: Seed = 0,
+    parameters: Parameters = None,
+    as_json: Json = False,
+) -> None:
+    """Open a root shell in the guest."""
+    machine = make_machine(
+        gpu_memory, source, driver_version, unpatched, debug, seed, parameters, None
+    )
+    on_terminal = sys.stdin.isatty()
+    if on_terminal and as_json:
+        raise UvmctlError(
+            "An interactive shell needs stdout. Leave out --json, or pipe commands in."
+        )
+    raise typer.Exit(_pass_through(machine, ["bash", "--norc"], as_json, on_terminal))
+
+
+@app.command()
+def selftest(
+    gpu_memory: GpuMemory = "128M",
+    source: Source = None,
+    driver_version: DriverVersion = None,
+    unpatched: Unpatched = False,
+    debug: Annotated[bool, typer.Option("--debug/--release", help="The kind of build.")] = True,
+    seed: Seed = 0,
+    parameters: Parameters = None,
+    timeout: Timeout = TIMEOUT_S,
+    as_json: Json = False,
+) -> None:
+    """Run NVIDIA's in-driver tests."""
+    from uvmctl.lab import guest
+
+    parameters = ["uvm_enable_builtin_tests=1", *(parameters or [])]
+    machine = make_machine(
+        gpu_memory, source, driver_version, unpatched, debug, seed, parameters, timeout
+    )
+    tests = guest.call(machine, "uvmctl.lab.selftest", str(seed))
+    passed = sum(test["passed"] for test in tests)
+    if as_json:
+        print_json({"passed": passed, "failed": len(tests) - passed, "tests": tests})
+    else:
+        print(f"{passed} passed, {len(tests) - passed} failed")
+    raise typer.Exit(passed < len(tests))

@@ -1,0 +1,89 @@
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from uvmctl.cli.common import Json, Pid, print_json, print_table
+from uvmctl.control.client import Driver
+from uvmctl.control.policies import Rule
+from uvmctl.lab import in_guest
+from uvmctl.text import parse_assignments
+
+app = typer.Typer(help="Choose how the driver places memory, while jobs run.")
+
+
+def _describe(rule: Rule) -> str:
+    return " ".join([rule.policy, *(f"{key}={value}" for key, value in rule.parameters.items())])
+
+
+def _print_status(driver: Driver, as_json: bool) -> None:
+    status = driver.status()
+    if as_json:
+        print_json(
+            {
+                "policy": status.default.policy,
+                "parameters": status.default.parameters,
+                "overrides": [asdict(rule) for rule in status.overrides],
+                "off_reason": status.off_reason,
+                "driver_version": driver.version,
+                "build_id": driver.build_id,
+                "clock": "modelled" if in_guest() else "measured",
+                "counters": status.counters,
+            }
+        )
+        return
+    rows = [("policy", _describe(status.default))]
+    for rule in status.overrides:
+        scope = [f"pid {rule.pid}" if rule.pid else "", rule.gpu or ""]
+        rows.append((" on ".join(filter(None, scope)), _describe(rule)))
+    if status.off_reason:
+        rows.append(("last reset", status.off_reason))
+    print_table([*rows, ("driver", f"{driver.version}, build {driver.build_id}")])
+
+
+@app.command("list")
+def list_policies(as_json: Json = False) -> None:
+    """List the policies of the loaded module, with their parameters."""
+    policies = Driver().policies
+    if as_json:
+        print_json({"policies": [asdict(policy) for policy in policies]})
+        return
+    for policy in policies:
+        print(f"{policy.name}: {policy.help}")
+        print_table(
+            [
+                ("", f"{p.name}={p.default}", f"{p.minimum}-{p.maximum} {p.unit}", p.help)
+                for p in policy.parameters
+            ]
+        )
+
+
+@app.command()
+def show(as_json: Json = False) -> None:
+    """Show the policy in force, and its overrides."""
+    _print_status(Driver(), as_json)
+
+
+@app.command("set")
+def set_policy(
+    name: str,
+    parameters: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")] = None,
+    pid: Pid = None,
+    gpu: Annotated[str | None, typer.Option(metavar="UUID", help="Only this GPU.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Switch policy. A parameter that is not given takes its default.
+
+    Example: sudo uvmctl policy set ariadne remote_us=50000
+    """
+    driver = Driver()
+    driver.set_policy(name, parse_assignments(parameters or []), pid, gpu)
+    _print_status(driver, as_json)
+
+
+@app.command()
+def off(as_json: Json = False) -> None:
+    """Return to stock, and clear every override."""
+    driver = Driver()
+    driver.switch_off()
+    _print_status(driver, as_json)

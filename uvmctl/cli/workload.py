@@ -1,0 +1,73 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from uvmctl import progress
+from uvmctl.cli.common import Json, print_json, print_runs, print_table
+from uvmctl.cli.lab import make_machine
+from uvmctl.lab import in_guest
+
+app = typer.Typer(help="Run jobs that outgrow the GPU.")
+
+
+@app.command("list")
+def list_workloads(as_json: Json = False) -> None:
+    """List the workloads."""
+    from uvmctl.workloads import catalog
+
+    workloads = {name: catalog.load(name) for name in catalog.names()}
+    if as_json:
+        rows = [
+            {"name": n, "summary": w.summary, "input": w.input_kind} for n, w in workloads.items()
+        ]
+        print_json({"workloads": rows})
+        return
+    print_table(
+        [
+            (name, w.summary + (f". --input: {w.input_kind}" if w.input_kind else ""))
+            for name, w in workloads.items()
+        ]
+    )
+
+
+@app.command()
+def run(
+    name: str,
+    oversub: Annotated[
+        int,
+        typer.Option(metavar="PERCENT", min=1, max=300, help="Footprint over GPU memory."),
+    ] = 175,
+    input_file: Annotated[
+        Path | None, typer.Option("--input", metavar="FILE", help="Your own data.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Run one workload on the lab's GPU, and check every byte.
+
+    Outside the lab this boots one, with 128M of GPU memory and the stock policy.
+    """
+    from uvmctl.workloads import catalog
+
+    if in_guest():
+        from uvmctl.workloads import runner
+
+        result = runner.run(name, oversub, input_file)
+    else:
+        from uvmctl.lab import guest
+
+        arguments = ["workload", "run", name, f"--oversub={oversub}", "--json"]
+        workload = catalog.load(name, input_file)
+        if input_file:
+            workload.plan(0, input_file)  # a bad file is refused before anything is built
+            arguments.append(f"--input={input_file.absolute()}")
+        progress.announce("Booting the lab. For another size or policy, use `uvmctl lab run`.")
+        result = guest.call(make_machine("128M"), "uvmctl", *arguments)
+
+    if as_json:
+        print_json(result)
+        return
+    print_runs([result])
+    if input_file:
+        print(f"{result['nodes']:,} nodes, {result['entries']:,} entries, ", end="")
+        print(f"{result['feature_width']:,} features a node")

@@ -1,0 +1,1 @@
+"""Talks to the patched module: policies, rules and counters."""

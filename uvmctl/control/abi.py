@@ -1,0 +1,100 @@
+"""The mirror of driver_patches/src/abi.h. A test holds the two together."""
+
+import ctypes
+from ctypes import c_char, c_uint8, c_uint16, c_uint32, c_uint64
+
+from uvmctl import ioctl
+
+ABI_VERSION = 1
+FEATURE_POLICIES = 0x1
+FEATURE_TRACEPOINTS = 0x2
+MAX_PARAMS = 16
+MAX_RULES = 64
+
+
+class Info(ctypes.Structure):
+    _fields_ = (
+        ("version", c_uint32),
+        ("policy_count", c_uint32),
+        ("features", c_uint64),
+        ("build_id", c_char * 24),
+        ("driver_version", c_char * 24),
+    )
+
+
+class Counters(ctypes.Structure):
+    _fields_ = tuple(
+        (name, c_uint64)
+        for name in (
+            *("faults", "flushed", "cpu_faults", "h2d_bytes", "d2h_bytes", "evictions"),
+            *("background_evictions", "populated_ahead", "remote_pins", "remote_releases"),
+            "stall_ns",
+        )
+    )
+
+
+class ParamInfo(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char * 32),
+        ("unit", c_char * 16),
+        ("help", c_char * 128),
+        ("minimum", c_uint32),
+        ("maximum", c_uint32),
+        ("initial", c_uint32),
+    )
+
+
+class PolicyInfo(ctypes.Structure):
+    _fields_ = (
+        ("index", c_uint32),
+        ("param_count", c_uint32),
+        ("name", c_char * 16),
+        ("help", c_char * 128),
+        ("params", ParamInfo * MAX_PARAMS),
+    )
+
+
+class Rule(ctypes.Structure):
+    _fields_ = (
+        ("pid", c_uint32),
+        ("gpu", c_uint8 * 16),
+        ("policy", c_uint32),
+        ("values", c_uint32 * MAX_PARAMS),
+    )
+
+
+class Status(ctypes.Structure):
+    _fields_ = (
+        ("counters", Counters),
+        ("off_reason", c_char * 96),
+        ("rule_count", c_uint32),
+        ("reserved", c_uint32),
+        ("rules", Rule * MAX_RULES),
+    )
+
+
+class Event(ctypes.Structure):
+    _fields_ = (
+        *((name, c_uint64) for name in ("time_ns", "address", "bytes", "duration_ns")),
+        ("comm", c_char * 16),
+        *((name, c_uint32) for name in ("pid", "batch", "faults")),
+        *((name, c_uint16) for name in ("gpu", "utlb")),
+        *((name, c_uint8) for name in ("kind", "access", "duplicate", "direction", "cause")),
+        *((name, c_uint8) for name in ("action", "sharing", "reserved")),
+    )
+
+
+ENUMS = {
+    "event": ("fault", "cpu_fault", "batch", "migration", "eviction", "decision"),
+    "access": ("read", "write", "atomic", "prefetch"),
+    "direction": ("h2d", "d2h", "d2d", "h2h"),
+    "cause": ("fault", "prefetch", "eviction", "access_counter", "user"),
+    "action": ("stock", "whole_block", "remote", "release"),
+}
+
+_TYPE = 0xC7
+GET_INFO = ioctl.number(ioctl.READ, _TYPE, 0, Info)
+GET_POLICY = ioctl.number(ioctl.READ | ioctl.WRITE, _TYPE, 1, PolicyInfo)
+GET_STATUS = ioctl.number(ioctl.READ, _TYPE, 2, Status)
+SET_RULE = ioctl.number(ioctl.WRITE, _TYPE, 3, Rule)
+CLEAR_RULES = ioctl.number(0, _TYPE, 4, None)

@@ -1,0 +1,147 @@
+"""The one door to the module's ioctls. It never keeps the device open, so the module can unload."""
+
+import ctypes
+import errno
+import fcntl
+import os
+import uuid
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from uvmctl import ioctl
+from uvmctl.control import abi
+from uvmctl.control.policies import Parameter, Policy, Rule
+from uvmctl.errors import UvmctlError
+
+DEVICE = Path("/dev/nvidia-uvm")
+
+_NOT_LOADED = (
+    "The nvidia-uvm driver is not loaded. "
+    "Run `sudo nvidia-modprobe -u -c 0`, or with no GPU, work inside `uvmctl lab shell`."
+)
+_FAILURES = {
+    errno.ENOENT: _NOT_LOADED,
+    errno.ENODEV: _NOT_LOADED,
+    errno.ENXIO: _NOT_LOADED,
+    errno.EACCES: f"You have no permission to open {DEVICE}. Use sudo.",
+    errno.EPERM: "Changing policy needs root's rights (CAP_SYS_ADMIN). Use sudo.",
+    errno.EAGAIN: "The driver is suspended. Try again once the machine has resumed.",
+    errno.ESRCH: "No process has that pid. Give a running process's, not a thread's.",
+    errno.ENOSPC: f"There are {abi.MAX_RULES} rules already. Clear them with `uvmctl policy off`.",
+}
+
+
+class UnpatchedError(UvmctlError):
+    def __init__(self) -> None:
+        super().__init__(
+            "The loaded nvidia-uvm is NVIDIA's own, unpatched. "
+            "Build ours with `uvmctl driver build`, and load that instead."
+        )
+
+
+@dataclass(frozen=True)
+class Status:
+    default: Rule
+    overrides: list[Rule]
+    off_reason: str | None
+    counters: dict[str, int]
+
+
+def _call(number: int, argument: ctypes.Structure | int = 0) -> None:
+    try:
+        with DEVICE.open("rb", buffering=0) as device:
+            fcntl.ioctl(device, number, argument)
+    except OSError as error:
+        if error.errno == errno.EINVAL and number == abi.GET_INFO:
+            raise UnpatchedError from None
+        if error.errno in _FAILURES:
+            raise UvmctlError(_FAILURES[error.errno]) from None
+        raise
+
+
+def _parse_gpu(text: str) -> bytes:
+    try:
+        if (parsed := uuid.UUID(text.lower().removeprefix("gpu-"))).int:
+            return parsed.bytes
+    except ValueError:
+        pass
+    raise UvmctlError(f"{text!r} is not a GPU's UUID. `nvidia-smi -L` lists them.")
+
+
+def _parameter(info: abi.ParamInfo) -> Parameter:
+    name, unit, help_text = info.name.decode(), info.unit.decode(), info.help.decode()
+    return Parameter(name, unit, info.minimum, info.maximum, info.initial, help_text)
+
+
+class Driver:
+    """The loaded, patched module."""
+
+    def __init__(self) -> None:
+        self._info = abi.Info()
+        _call(abi.GET_INFO, self._info)
+        if self._info.version != abi.ABI_VERSION:
+            raise UvmctlError(
+                f"The loaded module speaks version {self._info.version} of the interface, and this "
+                f"uvmctl version {abi.ABI_VERSION}. Rebuild it with `uvmctl driver build`."
+            )
+        if not self._info.features & abi.FEATURE_POLICIES:
+            raise UvmctlError("The module had no memory to start uvmctl's part. Load it again.")
+        self.build_id: str = self._info.build_id.decode()
+        self.version: str = self._info.driver_version.decode()
+        self.has_tracepoints = bool(self._info.features & abi.FEATURE_TRACEPOINTS)
+
+    @cached_property
+    def policies(self) -> list[Policy]:
+        policies = []
+        for index in range(self._info.policy_count):
+            info = abi.PolicyInfo(index=index)
+            _call(abi.GET_POLICY, info)
+            parameters = [_parameter(param) for param in info.params[: info.param_count]]
+            policies.append(Policy(info.name.decode(), info.help.decode(), parameters))
+        return policies
+
+    def _rule(self, raw: abi.Rule) -> Rule:
+        policy = self.policies[raw.policy]
+        values = {p.name: value for p, value in zip(policy.parameters, raw.values, strict=False)}
+        gpu = f"GPU-{uuid.UUID(bytes=bytes(raw.gpu))}" if any(raw.gpu) else None
+        return Rule(policy.name, values, raw.pid or None, gpu)
+
+    def status(self) -> Status:
+        raw = abi.Status()
+        _call(abi.GET_STATUS, raw)
+        rules = [self._rule(rule) for rule in raw.rules[: raw.rule_count]]
+        overrides = [rule for rule in rules if rule.pid or rule.gpu]
+        default = next((rule for rule in rules if rule not in overrides), self._rule(abi.Rule()))
+        off_reason = raw.off_reason.decode() or None
+        return Status(default, overrides, off_reason, ioctl.counts(raw.counters))
+
+    def own_policy(self, gpu_uuid: bytes) -> str:
+        """The name of the policy that this process gets on that GPU."""
+        status = self.status()
+        matching = [
+            rule
+            for rule in status.overrides
+            if rule.pid in (None, os.getpid())
+            and (not rule.gpu or _parse_gpu(rule.gpu) == gpu_uuid)
+        ]
+        return max(
+            matching, key=lambda r: (bool(r.pid), bool(r.gpu)), default=status.default
+        ).policy
+
+    def set_policy(
+        self, name: str, given: dict[str, str], pid: int | None = None, gpu: str | None = None
+    ) -> None:
+        """All or nothing. Returns once the old policy's remote mappings are undone."""
+        names = [policy.name for policy in self.policies]
+        if name not in names:
+            raise UvmctlError(f"There is no policy {name!r}. Choose from: {', '.join(names)}")
+        rule = abi.Rule(policy=names.index(name), pid=pid or 0)
+        values = self.policies[rule.policy].values(given)
+        rule.values[: len(values)] = values
+        if gpu is not None:
+            rule.gpu[:] = _parse_gpu(gpu)
+        _call(abi.SET_RULE, rule)
+
+    def switch_off(self) -> None:
+        _call(abi.CLEAR_RULES)

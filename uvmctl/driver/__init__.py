@@ -1,0 +1,1 @@
+"""Turns a driver tree and a kernel into nvidia-uvm.ko."""

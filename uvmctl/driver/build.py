@@ -1,0 +1,106 @@
+"""Builds nvidia-uvm.ko, and nothing else of the driver."""
+
+import filecmp
+import re
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from uvmctl import cache, tools
+from uvmctl.driver import patching
+from uvmctl.driver import source as sources
+from uvmctl.driver.kernel import Kernel
+from uvmctl.driver.make import make
+from uvmctl.driver.source import DriverSource
+
+MODULE = "nvidia-uvm.ko"
+
+# For the progress bar: NVIDIA's probes of the kernel, its headers included.
+_PROBE_STEPS = 340
+
+
+@dataclass(frozen=True)
+class Build:
+    module: Path
+    build_id: str
+    cached: bool
+
+
+def installed_symbols(source: DriverSource, kernel: Kernel) -> str | None:
+    """nvidia.ko's symbol versions, read from the same release's stock nvidia-uvm, if installed."""
+    for module in sorted(kernel.modules.rglob("nvidia*uvm.ko*")):
+        if tools.run("modinfo", "--field=version", module).strip() == source.version:
+            imports = tools.attempt("modprobe", "--dump-modversions", module).stdout
+            versions = re.findall(r"^(0x\w+)\s+(nvUvm\w+)$", imports, re.MULTILINE)
+            lines = [f"{crc}\t{name}\tnvidia\tEXPORT_SYMBOL\t\n" for crc, name in versions]
+            return "".join(lines) or None
+    return None
+
+
+def _shared_probes(source: DriverSource) -> dict[str, str]:
+    """UVM includes headers that need probes which only nvidia.ko's Kbuild asks for."""
+    probes: dict[str, str] = {}
+    kbuild = (source.root / "nvidia/nvidia.Kbuild").read_text()
+    for variable, probe in re.findall(r"^(NV_CONFTEST_\w+_TESTS) \+= (\w+)", kbuild, re.MULTILINE):
+        probes[variable] = f"{probes.get(variable, '')} {probe}"
+    return probes
+
+
+def _update(work: Path, staged: Path) -> None:
+    """Touches only the files that changed, so that make can skip the rest."""
+    for file in cache.files_under(work / patching.OUR_FOLDER):
+        if file.suffix in (".c", ".h") and not (staged / file.relative_to(work)).exists():
+            file.unlink()
+    for file in cache.files_under(staged):
+        target = work / file.relative_to(staged)
+        if not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(file, target)
+        elif not filecmp.cmp(file, target, shallow=False):
+            shutil.copyfile(file, target)
+
+
+def _compile(work: Path, source: DriverSource, kernel: Kernel, title: str, debug: bool) -> None:
+    probes = f"probes/{cache.digest(source.digest, kernel.digest)}"
+    steps = len(list((work / "nvidia-uvm").rglob("*.c")))
+    if not (cache.root() / probes / ".complete").exists():
+        steps += _PROBE_STEPS
+    elif not (work / "conftest").exists():
+        shutil.copytree(cache.root() / probes, work / "conftest")
+
+    arguments = ["modules", "NV_KERNEL_MODULES=nvidia-uvm", f"SYSSRC={kernel.source}"]
+    arguments += [f"SYSOUT={kernel.build}", f"KBUILD_EXTRA_SYMBOLS={work}/nvidia.symvers"]
+    arguments += [f"UVM_BUILD_TYPE={'debug' if debug else 'release'}"]
+    make(title, work, arguments, steps, _shared_probes(source))
+    cache.entry(probes, lambda to: shutil.copytree(work / "conftest", to, dirs_exist_ok=True))
+
+
+def build(
+    source: DriverSource, kernel: Kernel, symbols: str, *, patched: bool = True, debug: bool = False
+) -> Build:
+    """`symbols` is the Module.symvers of the nvidia.ko, or its stand-in, to link against."""
+    kind = f"{'patched' if patched else 'unpatched'}, {'debug' if debug else 'release'}"
+    variant = cache.digest(source.digest, kernel.digest, kind)
+    build_id = cache.digest(variant, symbols, patching.digest() if patched else "")
+    cached = True
+
+    def fill(folder: Path) -> None:
+        nonlocal cached
+        cached = False
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            staged = Path(scratch)
+            sources.copy(source, staged)
+            (staged / "nvidia.symvers").write_text(symbols)
+            if patched:
+                patching.apply(staged, build_id)
+            with cache.locked(f"work/{variant}") as work:
+                _update(work, staged)
+                # Kbuild does not notice new symbol versions by itself.
+                (work / "Module.symvers").unlink(missing_ok=True)
+                title = f"Building nvidia-uvm {source.version} ({kind}) for Linux {kernel.release}"
+                _compile(work, source, kernel, title, debug)
+                shutil.copyfile(work / MODULE, folder / MODULE)
+
+    module = cache.entry(f"module/{build_id}", fill) / MODULE
+    return Build(module, build_id, cached)

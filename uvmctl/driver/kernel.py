@@ -1,0 +1,99 @@
+"""Finds a kernel to build for: an installed one's headers, or the distribution's packages."""
+
+import platform
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from uvmctl import cache, progress, tools
+from uvmctl.driver import apt
+from uvmctl.errors import UvmctlError
+
+_KERNEL_PACKAGE = re.compile(r"linux-(image|headers|kbuild|modules)-(?!.*(unsigned|extra)).*")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    root: Path  # "/" or a folder of unpacked packages
+    release: str
+
+    @property
+    def modules(self) -> Path:
+        return self.root / "lib/modules" / self.release
+
+    @property
+    def image(self) -> Path:
+        return self.root / f"boot/vmlinuz-{self.release}"
+
+    @property
+    def build(self) -> Path:
+        return (self.modules / "build").resolve()
+
+    @property
+    def source(self) -> Path:
+        """Debian keeps the headers that its flavours share in a second folder."""
+        source = self.modules / "source"
+        return source.resolve() if source.exists() else self.build
+
+    @cached_property
+    def digest(self) -> str:
+        files = (self.build / name for name in (".config", "Module.symvers"))
+        return cache.digest(self.release, str(self.root), cache.digest_files(self.build, files))
+
+
+def installed(release: str) -> Kernel | None:
+    kernel = Kernel(Path("/"), release)
+    return kernel if (kernel.build / "Module.symvers").exists() else None
+
+
+def _with_dependencies(session: apt.Apt, packages: list[str]) -> list[str]:
+    found = list(packages)
+    for package in found:
+        needed = filter(_KERNEL_PACKAGE.fullmatch, session.dependencies(package))
+        found += [name for name in needed if name not in found]
+    return found
+
+
+def _unpacked(root: Path) -> Kernel:
+    return Kernel(root, next((root / "lib/modules").iterdir()).name)
+
+
+def _relocate(root: Path) -> None:
+    """The packages expect to be installed at /."""
+    if not (root / "lib").exists():
+        (root / "lib").symlink_to("usr/lib")
+    kernel = _unpacked(root)
+    for link in (kernel.modules / "build", kernel.modules / "source"):
+        if link.is_symlink() and (target := link.readlink()).is_absolute():
+            link.unlink()
+            link.symlink_to(root / target.relative_to("/"))
+    makefile = kernel.build / "Makefile"
+    if not makefile.is_symlink():
+        makefile.write_text(makefile.read_text().replace("/usr/src/", f"{root}/usr/src/"))
+
+
+def from_packages(release: str | None = None) -> Kernel:
+    """With no release, the distribution's standard kernel as it was when first asked for."""
+    if platform.machine() != "x86_64":
+        raise UvmctlError(f"uvmctl builds on x86_64 only, and this is {platform.machine()}.")
+
+    def download(root: Path) -> None:
+        flavour = release or ("virtual" if apt.is_ubuntu() else "amd64")
+        progress.announce(f"Downloading Linux ({flavour}) and its headers")
+        with apt.session() as session:
+            packages = [f"linux-image-{flavour}", f"linux-headers-{flavour}"]
+            session.unpack(_with_dependencies(session, packages), root)
+        _relocate(root)
+        tools.run("depmod", "--basedir", root, _unpacked(root).release)
+
+    return _unpacked(cache.entry(f"kernel/{release or 'standard'}", download))
+
+
+def choose(release: str | None) -> Kernel:
+    """With no release: the running kernel if its headers are here, else the standard one."""
+    if release is None:
+        return installed(platform.release()) or from_packages()
+    if not re.fullmatch(r"\d[\w.+-]*", release):
+        raise UvmctlError(f"{release!r} is not a kernel release. Write it as `uname -r` does.")
+    return installed(release) or from_packages(release)

@@ -1,0 +1,124 @@
+"""Finds NVIDIA's source: a given tree, the installed driver's, or the distribution's package."""
+
+import re
+import shutil
+import tempfile
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from uvmctl import cache, progress
+from uvmctl.driver import apt
+from uvmctl.errors import UvmctlError
+
+REFERENCE_BRANCH = 550
+DEBIAN_SUITES = {535: "bookworm", 550: "trixie", 555: "experimental"}
+
+
+@dataclass(frozen=True)
+class DriverSource:
+    root: Path
+    version: str
+
+    @cached_property
+    def files(self) -> list[Path]:
+        """What a build of nvidia-uvm reads, less anything that an earlier build left."""
+        found = [path for path in sorted(self.root.iterdir()) if path.is_file()]
+        found += cache.files_under(self.root / "common")
+        found += cache.files_under(self.root / "nvidia-uvm")
+        found.append(self.root / "nvidia/nvidia.Kbuild")
+        wanted = re.compile(r"(?!.*\.mod\.c$).*\.(c|h|sh|mk|Kbuild)|Kbuild|Makefile")
+        return [path for path in found if wanted.fullmatch(path.name)]
+
+    @cached_property
+    def digest(self) -> str:
+        return cache.digest_files(self.root, self.files)
+
+
+def _read_tree(folder: Path) -> DriverSource | None:
+    needed = ("Kbuild", "nvidia-uvm/nvidia-uvm.Kbuild", "nvidia/nvidia.Kbuild")
+    for root in (folder / "kernel-open", folder):
+        if all((root / name).is_file() for name in needed):
+            kbuild = (root / "Kbuild").read_text(errors="replace")
+            if match := re.search(r'NV_VERSION_STRING=\\"([\d.]+)\\"', kbuild):
+                return DriverSource(root.resolve(), match[1])
+    return None
+
+
+def from_folder(folder: Path) -> DriverSource:
+    source = _read_tree(folder)
+    if source is None:
+        raise UvmctlError(
+            f"{folder} is not an NVIDIA driver tree. "
+            "Give the folder that holds nvidia-uvm/ and nvidia/, or kernel-open/."
+        )
+    return source
+
+
+def _trees_in(folder: Path) -> list[DriverSource]:
+    return [tree for path in sorted(folder.glob("nvidia*")) if (tree := _read_tree(path))]
+
+
+def installed(root: Path = Path("/")) -> DriverSource | None:
+    """The source of the loaded driver, or with none loaded, of the only one installed."""
+    trees = _trees_in(root / "usr/src")
+    loaded = root / "sys/module/nvidia/version"
+    if loaded.exists():
+        version = loaded.read_text().strip()
+        trees = [tree for tree in trees if tree.version == version]
+        if not trees:
+            raise UvmctlError(
+                f"Driver {version} is loaded, but its source is not under /usr/src. "
+                "Install its open DKMS package, or give the tree with --source."
+            )
+    versions = sorted({tree.version for tree in trees})
+    if len(versions) > 1:
+        raise UvmctlError(f"Drivers {', '.join(versions)} are installed. Choose with --source.")
+    return max(trees, key=lambda tree: "open" in str(tree.root), default=None)
+
+
+def _unpack_package(branch: int, destination: Path) -> None:
+    if apt.is_ubuntu():
+        package, sources = f"nvidia-kernel-source-{branch}-open", None
+    else:
+        package = "nvidia-open-kernel-dkms"
+        sources = apt.debian_sources(DEBIAN_SUITES[branch], "contrib")
+    with apt.session(sources) as session:
+        # Ubuntu's later versions of a branch can be empty packages that point to the next one.
+        for version in session.versions(package):
+            if version.startswith(f"{branch}.") and not _trees_in(destination / "usr/src"):
+                session.unpack([f"{package}={version}"], destination)
+
+
+def from_package(branch: int = REFERENCE_BRANCH) -> DriverSource:
+    if branch not in DEBIAN_SUITES:
+        known = ", ".join(map(str, DEBIAN_SUITES))
+        raise UvmctlError(f"No package for driver {branch}. Choose {known}, or use --source.")
+
+    def download(folder: Path) -> None:
+        progress.announce(f"Downloading the source of NVIDIA driver {branch}")
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            _unpack_package(branch, Path(scratch))
+            trees = _trees_in(Path(scratch, "usr/src"))
+            if not trees:
+                raise UvmctlError(f"apt's mirrors no longer have driver {branch}. Use --source.")
+            copy(trees[0], folder)
+
+    return from_folder(cache.entry(f"source/{branch}", download))
+
+
+def choose(folder: Path | None, branch: int | None) -> DriverSource | None:
+    """What --source or --driver-version names, if either does."""
+    if folder and branch:
+        raise UvmctlError("--source and --driver-version both name a driver. Give only one.")
+    if folder:
+        return from_folder(folder)
+    return None if branch is None else from_package(branch)
+
+
+def copy(source: DriverSource, destination: Path) -> None:
+    for file in source.files:
+        target = destination / file.relative_to(source.root)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(file, target)
+        target.chmod(target.stat().st_mode | 0o200)

@@ -1,0 +1,34 @@
+"""Decides from the guest's kernel log whether a run went wrong."""
+
+import re
+
+TEST_MARKER = "lab: running test "
+
+_TROUBLE = re.compile(
+    r"Assert failed|BUG:|kernel BUG|WARNING: |Oops|Kernel panic|general protection fault"
+    r"|Out of memory|Memory leak of|softgpu: error|lab: error|uvmctl: back to stock"
+)
+
+# NVIDIA's tests trip these assertions themselves, in these functions.
+_EXPECTED_ASSERTIONS = {
+    "GPU_SEMAPHORE_SANITY": "update_completed_value_locked",
+    "CHANNEL_SANITY": "uvm_channel_update_progress_with_max",
+    "PAGE_TREE": "uvm_page_tree_init",
+}
+
+
+def first_trouble(log: str) -> str | None:
+    expected = None
+    for line in log.splitlines():
+        if TEST_MARKER in line:
+            expected = _EXPECTED_ASSERTIONS.get(line.partition(TEST_MARKER)[2].strip())
+        elif _TROUBLE.search(line) and not (expected and f" {expected}[" in line):
+            return line
+    return None
+
+
+def excerpt(log: str, trouble: str | None) -> str:
+    """The lines around the trouble, or with none, the last ones."""
+    lines = log.splitlines()
+    start = max(lines.index(trouble) - 10 if trouble else len(lines) - 60, 0)
+    return "\n".join(["The guest's kernel log:", *(lines[start : start + 100] or ["(empty)"])])

@@ -1,0 +1,110 @@
+"""What a guest is made of, and the QEMU command that boots it."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from uvmctl import tools
+from uvmctl.driver import build, kernel, source
+from uvmctl.errors import UvmctlError
+from uvmctl.lab import initramfs, standin
+from uvmctl.text import MIB, format_bytes
+
+MIN_GPU_MEMORY = 32 * MIB
+
+_KERNEL_ARGUMENTS = (
+    # Warnings and worse go to the log; an oops ends the guest.
+    "console=ttyS0 loglevel=5 printk.devkmsg=on oops=panic panic=-1 reboot=t",
+    # These only cost time under emulation. Fixed addresses let QEMU reuse translated code.
+    "mitigations=off init_on_alloc=0 cryptomgr.notests norandmaps",
+    # A busy host makes these cry wolf. The lab's own time limit catches hangs.
+    "nowatchdog no_timer_check tsc=reliable rcupdate.rcu_cpu_stall_suppress=1",
+)
+
+
+@dataclass(frozen=True)
+class LabOptions:
+    source: Path | None = None
+    driver_version: int | None = None
+    unpatched: bool = False
+    debug: bool = False
+    seed: int = 0
+    gpu_memory: int = 1024 * MIB
+    parameters: dict[str, str] = field(default_factory=dict)
+    timeout_s: float | None = None
+
+
+def _host_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def _can_use_kvm() -> bool:
+    flags = Path("/proc/cpuinfo").read_text()
+    return bool(re.search(r"\b(vmx|svm)\b", flags)) and os.access("/dev/kvm", os.R_OK | os.W_OK)
+
+
+def _quote(path: Path) -> str:
+    return str(path).replace(",", ",,")
+
+
+def _share(tag: str, path: Path, extra: str = "") -> list[str]:
+    options = f"local,path={_quote(path)},mount_tag={tag},security_model=none,multidevs=remap"
+    return ["-virtfs", options + extra]
+
+
+class Machine:
+    """Downloads and builds whatever the cache lacks."""
+
+    def __init__(self, options: LabOptions) -> None:
+        most = _host_memory() // 3
+        if not MIN_GPU_MEMORY <= options.gpu_memory <= most or options.gpu_memory % (2 * MIB):
+            raise UvmctlError(
+                f"--gpu-memory must be a multiple of 2M, from {format_bytes(MIN_GPU_MEMORY)} "
+                f"to a third of this machine's memory ({format_bytes(most)})."
+            )
+        self._qemu = tools.find("qemu-system-x86_64")
+        self.options = options
+        self.source = source.choose(options.source, options.driver_version) or source.from_package()
+        self.kernel = kernel.from_packages()
+        self._initramfs = initramfs.build(self.kernel)
+        self.standin = standin.build(self.source, self.kernel)
+        self.driver = build.build(
+            self.source,
+            self.kernel,
+            self.standin.symbols,
+            patched=not options.unpatched,
+            debug=options.debug,
+        )
+
+    def driver_parameters(self) -> str:
+        """The kernel would ignore an unknown name, so they are checked here."""
+        listing = tools.run("modinfo", "--field=parmtype", self.driver.module)
+        known = sorted(re.findall(r"^(\w+):", listing, re.MULTILINE))
+        for name, value in self.options.parameters.items():
+            if name not in known:
+                raise UvmctlError(
+                    f"The driver has no parameter {name!r}. It has: {' '.join(known)}"
+                )
+            if not re.fullmatch(r"[\w.,-]+", value):
+                raise UvmctlError(f"{value!r} is no value for {name}. Give a number or a word.")
+        defaults = {"uvm_enable_debug_procfs": "1", "uvm_leak_checker": "1"}
+        return " ".join(f"{k}={v}" for k, v in (defaults | self.options.parameters).items())
+
+    def command(self, run_folder: Path, working_directory: Path) -> list[str]:
+        # Video memory, and a job three times its size with a shadow copy. Only what is used costs.
+        memory = min(7 * self.options.gpu_memory + 1024 * MIB, _host_memory())
+        # Westmere is the simplest CPU that NumPy's wheels accept, and so the quickest to emulate.
+        cpu = ["-accel", "kvm", "-cpu", "host"] if _can_use_kvm() else ["-cpu", "Westmere"]
+        return [
+            *(self._qemu, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
+            *("-machine", "q35,sata=off,smbus=off,i8042=off", *cpu),
+            *("-smp", "2", "-m", str(memory // MIB), "-nic", "none", "-device", "pci-testdev"),
+            *("-kernel", str(self.kernel.image), "-initrd", str(self._initramfs)),
+            *("-append", " ".join(_KERNEL_ARGUMENTS)),
+            *("-chardev", f"file,id=log,path={_quote(run_folder / 'kernel.log')}"),
+            *("-serial", "chardev:log"),
+            *_share("host", Path("/"), ",readonly=on"),
+            *_share("lab", run_folder),
+            *_share("cwd", working_directory),
+        ]

@@ -1,0 +1,1 @@
+"""Follows the tracepoints of the patched module with eBPF."""

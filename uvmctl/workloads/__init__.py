@@ -1,0 +1,1 @@
+"""Access streams, and the workloads that make them."""
