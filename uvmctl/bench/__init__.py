@@ -1,0 +1,1 @@
+"""The comparison of policies: its runs, their floor and their plot."""
