@@ -23,6 +23,11 @@ OPS = ("r", "w", "a")
 Rows = NDArray[np.void]
 
 
+def allocated(size: int) -> int:
+    """The bytes that a buffer of this size takes up."""
+    return max(-(-size // BUFFER_ALIGNMENT), 1) * BUFFER_ALIGNMENT
+
+
 class Stream:
     def __init__(self) -> None:
         self.buffers: dict[str, int] = {}
@@ -31,6 +36,14 @@ class Stream:
     @property
     def footprint(self) -> int:
         return sum(self.buffers.values())
+
+    def reserve(self, buffer: str, size: int) -> None:
+        """Makes the buffer, or grows it, to hold this many bytes."""
+        self.buffers[buffer] = max(self.buffers.get(buffer, 0), allocated(size))
+
+    def extend(self, rows: Rows) -> None:
+        """Adds ready-made rows. They lie within reserved buffers, numbered in `buffers`' order."""
+        self._parts.append(rows)
 
     def add(
         self,
@@ -50,7 +63,7 @@ class Stream:
 
         A thread runs its rows in the order added. The `cta` HOST runs before its launch.
         """
-        self.buffers.setdefault(buffer, BUFFER_ALIGNMENT)
+        self.reserve(buffer, 0)
         columns = {
             **{"kernel": kernel, "cta": cta, "thread": thread, "offset": offset, "bytes": size},
             **{"stride": stride, "count": count, "compute_ns": compute_ns, "op": OPS.index(op)},
@@ -64,9 +77,8 @@ class Stream:
             rows = rows[rows["bytes"] > 0]
 
         ends = rows["offset"] + rows["stride"] * (rows["count"] - 1) + rows["bytes"]
-        aligned = -(-int(ends.max(initial=0)) // BUFFER_ALIGNMENT) * BUFFER_ALIGNMENT
-        self.buffers[buffer] = max(self.buffers[buffer], aligned)
-        self._parts.append(rows)
+        self.reserve(buffer, int(ends.max(initial=0)))
+        self.extend(rows)
 
     def launches(self) -> Iterator[tuple[Rows, bool]]:
         """Yields each launch's rows by block and thread, and whether they are the host's."""

@@ -2,31 +2,26 @@
 
 from pathlib import Path
 
-import numpy as np
-
-from uvmctl.workloads.catalog import Job, Workload
-from uvmctl.workloads.stream import WARP_THREADS, Stream
+from uvmctl.workloads.catalog import Workload
+from uvmctl.workloads.program import Arrays, Buffers, Launch, Program, fit, noise
 
 PASSES = 3
-WARPS_PER_BLOCK = 8
-WARP_BYTES = 4096
+FACTOR = 3
+WIDTH = 4096  # elements to a warp: 16 KiB
 
 
-def plan(footprint: int, _input: Path | None) -> Job:
-    warp = np.arange(max(footprint // WARP_BYTES, 1))
-    stream = Stream()
-    for launch in range(PASSES):
-        # A warp's lanes touch neighbouring bytes, so its first thread stands for them all.
-        stream.add(
-            kernel=launch,
-            cta=warp // WARPS_PER_BLOCK,
-            thread=warp % WARPS_PER_BLOCK * WARP_THREADS,
-            buffer="x",
-            offset=warp * WARP_BYTES,
-            size=WARP_BYTES,
-            op="w",
-        )
-    return Job(stream, {"passes": PASSES})
+def buffers(pieces: int) -> Buffers:
+    return {"x": noise(pieces, WIDTH)}
 
 
-WORKLOAD = Workload("Three streaming passes over one array", plan)
+def reference(data: Arrays) -> Arrays:
+    return {"x": data["x"] * FACTOR**PASSES}
+
+
+def build(footprint: int, _input: Path | None) -> Program:
+    pieces = fit(footprint, buffers)
+    launches = [Launch("scale", ("x", pieces, WIDTH, FACTOR))] * PASSES
+    return Program(buffers(pieces), launches, reference, {"passes": PASSES})
+
+
+WORKLOAD = Workload("Three streaming passes over one array", build)

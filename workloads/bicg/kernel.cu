@@ -1,0 +1,2 @@
+/* Both launches are plain matrix-vector products. */
+#include "matvec.h"
