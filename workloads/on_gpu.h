@@ -3,7 +3,7 @@
 
 #ifdef __cplusplus
 #define KERNEL extern "C" __global__ __launch_bounds__(BLOCK) void
-#else
+#else /* the tests run the lanes on a CPU, as C */
 #define KERNEL void
 #endif
 #define HELPER static __device__ __forceinline__

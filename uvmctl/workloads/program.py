@@ -109,4 +109,7 @@ def agrees(result: Array, expected: Array, tolerance: float = TOLERANCE) -> bool
     """Whole numbers must be equal. A NaN never agrees."""
     if result.dtype.kind != "f":
         return np.array_equal(result, expected)
-    return bool(np.abs(result - expected).max() <= tolerance * np.abs(expected).max())
+    allowed = tolerance * max(expected.max(), -expected.min())
+    # In parts, since the differences of a whole buffer would take as much memory again.
+    parts = (np.array_split(each, min(len(result), 64)) for each in (result, expected))
+    return all((np.abs(a - b) <= allowed).all() for a, b in zip(*parts, strict=True))
