@@ -15,10 +15,30 @@ def test_launches_put_the_host_first_and_keep_each_threads_order():
     assert stream.buffers == {"x": 2 * MIB, "y": 4 * MIB}
 
 
+@pytest.mark.parametrize(("mebibytes", "slack"), [(64, 0.05), (819, 0.02), (1792, 0.01)])
 @pytest.mark.parametrize("name", catalog.names())
-def test_a_workload_comes_close_to_the_footprint_asked_for(name):
-    job = catalog.load(name).plan(1792 * MIB, None)
-    assert job.stream.footprint == pytest.approx(1792 * MIB, rel=0.01)
+def test_a_workload_comes_close_to_the_footprint_asked_for(name, mebibytes, slack):
+    job = catalog.load(name).plan(mebibytes * MIB, None)
+    assert job.stream.footprint == pytest.approx(mebibytes * MIB, rel=slack)
+
+
+@pytest.mark.parametrize("name", catalog.names())
+def test_a_stream_is_the_same_every_time(name):
+    first, second = (
+        [rows.tobytes() for rows, _ in catalog.load(name).plan(32 * MIB, None).stream.launches()]
+        for _ in range(2)
+    )
+    assert first == second != []
+
+
+def test_work_is_shared_among_a_groups_lanes():
+    rows, _ = next(catalog.load("sweep").plan(2 * MIB, None, 0.5).stream.launches())
+    assert rows["compute_ns"][:4].tolist() == [0, 4096 / 32 * 0.5] * 2
+
+
+def test_the_host_takes_its_turn_after_each_launch():
+    stream = catalog.load("turns").plan(64 * MIB, None).stream
+    assert [on_host for _, on_host in stream.launches()] == [False, True] * 3
 
 
 def test_gcn_gathers_one_feature_row_per_edge(tmp_path):

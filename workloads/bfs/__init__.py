@@ -57,7 +57,7 @@ def reference(data: Arrays) -> Arrays:
     nodes, weights = len(data["levels"]), data["records"].sum(axis=1)
     structure = (data["columns"], data["row_starts"])
     links = csr_array((np.ones(len(weights)), *structure), (nodes, nodes))
-    distances = dijkstra(links, indices=int(data["levels"].argmax()))
+    distances = dijkstra(links, indices=[int(data["levels"].argmax())])[0]
     totals = csr_array((weights, *structure), (nodes, nodes)).sum(axis=1)
     reached = np.isfinite(distances)
     return {"levels": np.where(reached, distances, UNREACHED), "totals": totals * reached}

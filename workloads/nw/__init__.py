@@ -15,7 +15,8 @@ LETTERS = 20
 def buffers(n: int) -> Buffers:
     def similarity(random: np.random.Generator) -> Array:
         substitutions = random.integers(-4, 6, (LETTERS, LETTERS), np.int32)
-        return substitutions[np.ix_(*random.integers(LETTERS, size=(2, n)))]
+        pairs: Array = substitutions[np.ix_(*random.integers(LETTERS, size=(2, n)))]
+        return pairs
 
     def borders(_: np.random.Generator) -> Array:
         scores = np.zeros((n + 1, n + 1), np.int32)
