@@ -6,6 +6,7 @@
 #include <linux/ioctl.h>
 #include <linux/types.h>
 
+#define SOFTGPU_HOST (-1)
 #define SOFTGPU_MAX_BUFFERS 1024
 #define SOFTGPU_MAX_THREADS 1024
 #define SOFTGPU_MAX_ROWS 40000000
@@ -46,23 +47,41 @@ struct softgpu_row {
     __u64 stride;
     __u32 count;
     __u32 compute_ns;
-    __u32 cta;
+    __s32 cta; /* SOFTGPU_HOST runs before its kernel's launch */
     __u16 thread;
     __u16 buffer; /* in the order added */
     __u32 op;
-    __u32 kernel; /* ignored: one call runs one launch */
+    __u32 kernel;
 };
 
-/* Rows for the cores are sorted by cta, then thread. The host runs its rows in order. */
+/* An ioctl that the process makes on /dev/nvidia-uvm before a launch, such as a prefetch. */
+struct softgpu_call {
+    __u64 argument;
+    __u32 command;
+    __u32 kernel;
+};
+
+/*
+ * Runs a whole stream in one call, so that no time of the emulator's falls between its launches.
+ * Rows are sorted by kernel, then cta; the cores' also by thread. Calls are sorted by kernel.
+ */
 struct softgpu_run_args {
     __u64 rows;
+    __u64 calls;
+    __u64 kernel_ps; /* out: one __u64 for each launch that ended */
+    __u64 cap_ps;    /* give up after this long; zero never does */
     __u32 row_count;
-    __u32 on_host;
+    __u32 call_count;
+    __s32 uvm_descriptor;
+    __u32 launches;    /* out */
+    __u64 time_ps;     /* out: until background work has drained */
+    __u64 host_cpu_ps; /* out */
+    __u64 truncated;   /* out */
 };
 
 #define SOFTGPU_INFO _IOR('S', 0, struct softgpu_info)
 #define SOFTGPU_ADD_BUFFER _IOW('S', 1, struct softgpu_buffer_args)
 /* Fails with EILSEQ on a wrong byte, and EFAULT if the driver cancels a fault. */
-#define SOFTGPU_RUN _IOW('S', 2, struct softgpu_run_args)
+#define SOFTGPU_RUN _IOWR('S', 2, struct softgpu_run_args)
 
 #endif

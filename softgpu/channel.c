@@ -5,21 +5,26 @@
 #include "clc56f.h"
 
 #define FIRST_ENGINE_METHOD 0x100
+#define RECOVERY_PS (10000000 * PS_PER_NS) /* long enough for the other channels to drain */
 #define HOST(value, field) FIELD_OF(value, NVC56F_##field)
 #define REGISTER(channel, method) ((channel)->host[NVC56F_##method / 4])
 
 enum outcome {
     DONE,
-    BLOCKED,
+    BLOCKED, /* on a semaphore, or until ready_ps */
     FAILED,
 };
 
 struct channel {
     struct list_head link;
+    struct list_head active; /* while it has pushes left */
+    u64 ready_ps;
+    bool copy_started;
+    bool stopped; /* by an error, which the driver hears of at ready_ps */
     struct softgpu_space *space;
     u64 *ring;
     u32 ring_size;
-    u32 get, put, doorbell;
+    u32 get, put;
     NvNotification error;
 
     /* A semaphore can block a push at any method, so the place in it is kept here. */
@@ -32,6 +37,8 @@ struct channel {
 };
 
 static LIST_HEAD(channels);
+static LIST_HEAD(active_channels);
+static u32 doorbell, doorbell_token = 1;
 
 static enum outcome semaphore(struct channel *channel, u32 execute)
 {
@@ -67,8 +74,11 @@ static enum outcome invalidate(struct channel *channel, bool targeted)
     if (replay == NVC56F_MEM_OP_C_TLB_INVALIDATE_REPLAY_START ||
         replay == NVC56F_MEM_OP_C_TLB_INVALIDATE_REPLAY_START_ACK_ALL) {
         softgpu_cores_replay();
+        /* To cancel a fault, the driver expects it back in the ring once a replay is complete. */
+        channel->ready_ps = softgpu.now_ps + model.fault_interval_ps;
         return DONE;
     }
+    channel->ready_ps = softgpu.now_ps + model.invalidate_ps;
     list_for_each_entry(space, &softgpu.spaces, link) {
         bool named = space->has_root && space->root == root &&
                      space->root_in_host == !!HOST(c, MEM_OP_C_TLB_INVALIDATE_PDB_APERTURE);
@@ -100,10 +110,23 @@ static enum outcome memory_operation(struct channel *channel, u32 operation)
     }
 }
 
+/* Data moves only when the copy's time is up, so whoever does not wait sees the old bytes. */
+static enum outcome engine_method(struct channel *channel, u32 method, u32 value)
+{
+    if (!channel->copy_started) {
+        channel->ready_ps = softgpu_copy_start(&channel->copy, method, value);
+        channel->copy_started = channel->ready_ps > softgpu.now_ps;
+        if (channel->copy_started)
+            return BLOCKED;
+    }
+    channel->copy_started = false;
+    return softgpu_copy_method(channel->space, &channel->copy, method, value) ? DONE : FAILED;
+}
+
 static enum outcome execute(struct channel *channel, u32 method, u32 value)
 {
     if (method >= FIRST_ENGINE_METHOD)
-        return softgpu_copy_method(channel->space, &channel->copy, method, value) ? DONE : FAILED;
+        return engine_method(channel, method, value);
 
     channel->host[method / 4] = value;
     switch (method) {
@@ -137,7 +160,7 @@ static bool read_header(struct channel *channel)
 
 static enum outcome continue_push(struct channel *channel)
 {
-    while (channel->next != channel->end) {
+    while (channel->next != channel->end && channel->ready_ps <= softgpu.now_ps) {
         enum outcome outcome;
 
         if (!channel->methods_left) {
@@ -170,35 +193,67 @@ static bool fetch_push(struct channel *channel)
 
     channel->next = span.data;
     channel->end = channel->next + words;
-    softgpu_advance_clock(PUSH_PS);
+    channel->ready_ps = softgpu.now_ps + model.push_ps;
     return true;
 }
 
-/* Runs at most one push. Returns whether the channel moved. */
-static bool step(struct channel *channel)
+/* Runs the channel until it has to wait, or has no push left. */
+static void run(struct channel *channel)
 {
-    const u32 *before = channel->next;
-    bool idle = channel->next == channel->end;
+    enum outcome outcome = DONE;
 
-    if (channel->error.status || (idle && channel->get == smp_load_acquire(&channel->put)))
-        return false;
-
-    if ((idle && !fetch_push(channel)) || continue_push(channel) == FAILED) {
+    while (outcome == DONE && channel->ready_ps <= softgpu.now_ps) {
+        if (channel->stopped) {
+            WRITE_ONCE(channel->error.status, 1);
+            list_del_init(&channel->active);
+            return;
+        } else if (channel->next != channel->end) {
+            outcome = continue_push(channel);
+        } else if (channel->get != smp_load_acquire(&channel->put)) {
+            outcome = fetch_push(channel) ? DONE : FAILED;
+        } else {
+            list_del_init(&channel->active);
+            return;
+        }
+    }
+    if (outcome == FAILED) {
         /* The driver reports this as it would on hardware. One of its tests provokes it. */
         pr_info("softgpu: channel stopped at method %#x\n", channel->method);
-        WRITE_ONCE(channel->error.status, 1);
+        channel->stopped = true;
+        channel->ready_ps = softgpu.now_ps + RECOVERY_PS;
     }
-    return idle || channel->next != before;
 }
 
-bool softgpu_channels_step(void)
+static void answer_doorbell(void)
 {
     struct channel *channel;
-    bool moved = false;
 
-    list_for_each_entry(channel, &channels, link)
-        moved |= step(channel);
-    return moved;
+    if (!READ_ONCE(doorbell) || !xchg(&doorbell, 0))
+        return;
+    list_for_each_entry(channel, &channels, link) {
+        if (channel->get != READ_ONCE(channel->put) && list_empty(&channel->active) &&
+            !channel->error.status)
+            list_add_tail(&channel->active, &active_channels);
+    }
+}
+
+/* Runs everything that is due. Returns when the next thing is. */
+u64 softgpu_channels_run(void)
+{
+    struct channel *channel, *next;
+    u64 releases, next_ps;
+
+    answer_doorbell();
+    do {
+        releases = softgpu.semaphores_released;
+        next_ps = NEVER;
+        list_for_each_entry_safe(channel, next, &active_channels, active) {
+            run(channel);
+            if (channel->ready_ps > softgpu.now_ps)
+                next_ps = min(next_ps, channel->ready_ps);
+        }
+    } while (releases != softgpu.semaphores_released);
+    return next_ps;
 }
 
 /* A channel group needs only its address space, which therefore serves as its handle. */
@@ -225,6 +280,7 @@ NV_STATUS nvUvmInterfaceChannelAllocate(const uvmGpuTsgHandle group,
     }
     channel->space = (struct softgpu_space *)group;
     channel->ring_size = params->numGpFifoEntries;
+    INIT_LIST_HEAD(&channel->active);
 
     *handle = (uvmGpuChannelHandle)channel;
     *info = (UvmGpuChannelInfo){
@@ -235,8 +291,9 @@ NV_STATUS nvUvmInterfaceChannelAllocate(const uvmGpuTsgHandle group,
         .channelClassNum = AMPERE_CHANNEL_GPFIFO_A,
         .hwChannelId = atomic_inc_return(&channels_made),
         .errorNotifier = &channel->error,
-        .workSubmissionOffset = &channel->doorbell,
-        .pWorkSubmissionToken = &channel->doorbell,
+        .workSubmissionOffset = &doorbell,
+        .workSubmissionToken = doorbell_token,
+        .pWorkSubmissionToken = &doorbell_token,
     };
 
     mutex_lock(&softgpu.lock);
@@ -252,6 +309,7 @@ void nvUvmInterfaceChannelDestroy(uvmGpuChannelHandle handle)
 
     mutex_lock(&softgpu.lock);
     list_del(&channel->link);
+    list_del(&channel->active);
     mutex_unlock(&softgpu.lock);
     kvfree(channel->ring);
     kfree(channel);

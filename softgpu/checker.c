@@ -2,6 +2,7 @@
 /*
  * Knows what every managed byte should be. A page holds a pattern of its address until it is
  * first written; from then on it has a shadow copy, which the driver never sees.
+ * With tags only, each page's first word stands for the page.
  */
 #include <linux/sched/signal.h>
 #include <linux/uaccess.h>
@@ -47,14 +48,23 @@ static u64 difference(const struct softgpu_buffer *buffer, u64 word, const u64 *
     return wrong;
 }
 
+static int report_wrong_word(const struct softgpu_buffer *buffer, u64 word, u64 actual, u64 right)
+{
+    softgpu_error("wrong byte at %#llx: the word there is %016llx, and should be %016llx",
+                  buffer->address + word * 8, actual, right);
+    return -EILSEQ;
+}
+
 static int report_wrong_byte(const struct softgpu_buffer *buffer, u64 word, const u64 *actual)
 {
     while (!difference(buffer, word, actual, 1))
         word++, actual++;
-    softgpu_error("wrong byte at %#llx: the word there is %016llx, and should be %016llx",
-                  buffer->address + word * 8, *actual,
-                  *actual ^ difference(buffer, word, actual, 1));
-    return -EILSEQ;
+    return report_wrong_word(buffer, word, *actual, *actual ^ difference(buffer, word, actual, 1));
+}
+
+static u64 next_stamp(struct softgpu_client *client)
+{
+    return ++client->writes * PATTERN_STEP | EVERY_BYTE;
 }
 
 /* Changes every byte of the range, in memory and in the shadow alike. */
@@ -62,7 +72,7 @@ static int write(struct softgpu_client *client, struct softgpu_buffer *buffer, u
                  u32 bytes)
 {
     u64 **page = &buffer->shadow[offset / PAGE_SIZE];
-    u64 stamp = ++client->writes * PATTERN_STEP | EVERY_BYTE;
+    u64 stamp = next_stamp(client);
     u8 *shadow;
     u32 i;
 
@@ -81,6 +91,21 @@ static int write(struct softgpu_client *client, struct softgpu_buffer *buffer, u
     return 0;
 }
 
+static int touch_tag(struct softgpu_client *client, const struct softgpu_row *row, u64 page,
+                     u64 *tag)
+{
+    struct softgpu_buffer *buffer = &client->buffers[row->buffer];
+    u64 initial = pattern_at(buffer, page * PAGE_WORDS), *changes = &buffer->tag_changes[page];
+
+    if (*tag != (initial ^ *changes))
+        return report_wrong_word(buffer, page * PAGE_WORDS, *tag, initial ^ *changes);
+    if (row->op != SOFTGPU_READ) {
+        *changes ^= next_stamp(client);
+        *tag = initial ^ *changes;
+    }
+    return 0;
+}
+
 /* Checks the words that hold `bytes` at `data`, within one page, and writes if the row does. */
 int softgpu_touch(struct softgpu_client *client, const struct softgpu_row *row, u64 offset,
                   void *data, u32 bytes)
@@ -88,6 +113,8 @@ int softgpu_touch(struct softgpu_client *client, const struct softgpu_row *row, 
     struct softgpu_buffer *buffer = &client->buffers[row->buffer];
     const u64 *words = data - offset % 8;
 
+    if (model.tags_only)
+        return touch_tag(client, row, offset / PAGE_SIZE, data - offset % PAGE_SIZE);
     if (difference(buffer, offset / 8, words, DIV_ROUND_UP(offset % 8 + bytes, 8)))
         return report_wrong_byte(buffer, offset / 8, words);
     return row->op == SOFTGPU_READ ? 0 : write(client, buffer, offset, data, bytes);
@@ -101,22 +128,47 @@ static int may_continue(void)
 
 /* Goes through the process's own mapping, so the driver sees real CPU faults. */
 static int touch_from_host(struct softgpu_client *client, const struct softgpu_row *row, u64 offset,
-                           u8 *bounce)
+                           u32 bytes, u8 *bounce)
 {
     u8 __user *base = u64_to_user_ptr(client->buffers[row->buffer].address);
-    u64 end = offset + row->bytes;
-    int error = 0;
+    unsigned long faults = current->min_flt + current->maj_flt;
+    u32 lead;
+    int error;
 
-    while (!error && offset < end) {
-        u32 bytes = min(end - offset, PAGE_SIZE - offset % PAGE_SIZE), lead = offset % 8;
-
-        if (copy_from_user(bounce, base + offset - lead, ALIGN(lead + bytes, 8)))
-            return -EFAULT;
-        error = softgpu_touch(client, row, offset, bounce + lead, bytes) ?: may_continue();
-        if (row->op != SOFTGPU_READ && copy_to_user(base + offset, bounce + lead, bytes))
-            return -EFAULT;
-        offset += bytes;
+    if (model.tags_only) {
+        offset &= PAGE_MASK;
+        bytes = 8;
     }
+    lead = offset % 8;
+    if (copy_from_user(bounce, base + offset - lead, ALIGN(lead + bytes, 8)))
+        return -EFAULT;
+    error = softgpu_touch(client, row, offset, bounce + lead, bytes);
+    if (!error && row->op != SOFTGPU_READ && copy_to_user(base + offset, bounce + lead, bytes))
+        return -EFAULT;
+
+    faults = current->min_flt + current->maj_flt - faults;
+    if (faults) {
+        softgpu_charge(faults * model.host_cpu_fault_ps);
+        softgpu_pay();
+    }
+    return error ?: may_continue();
+}
+
+static int run_row_on_host(struct softgpu_client *client, const struct softgpu_row *row, u8 *bounce)
+{
+    int error = 0;
+    u32 touch;
+
+    for (touch = 0; !error && touch < row->count; touch++) {
+        u64 offset = row->offset + touch * row->stride, end = offset + row->bytes, next;
+
+        for (; !error && offset < end; offset = next) {
+            next = min(end, (offset | ~PAGE_MASK) + 1);
+            error = touch_from_host(client, row, offset, next - offset, bounce);
+        }
+    }
+    if (row->compute_ns)
+        softgpu_sleep(row->compute_ns * PS_PER_NS, SOFTGPU_WAKE_ON_TIME);
     return error;
 }
 
@@ -124,12 +176,28 @@ int softgpu_run_on_host(struct softgpu_client *client, const struct softgpu_row 
 {
     u8 *bounce = kmalloc(PAGE_SIZE, GFP_KERNEL);
     int error = bounce ? 0 : -ENOMEM;
-    const struct softgpu_row *row;
-    u32 touch;
 
-    for (row = rows; row < rows + count; row++) {
-        for (touch = 0; !error && touch < row->count; touch++)
-            error = touch_from_host(client, row, row->offset + touch * row->stride, bounce);
+    while (!error && count--)
+        error = run_row_on_host(client, rows++, bounce);
+    kfree(bounce);
+    return error;
+}
+
+static int write_initial_pages(const struct softgpu_buffer *buffer)
+{
+    u64 *bounce = kmalloc(PAGE_SIZE, GFP_KERNEL), page;
+    int error = bounce ? 0 : -ENOMEM;
+
+    for (page = 0; !error && page < buffer->bytes / PAGE_SIZE; page++) {
+        u64 __user *words = u64_to_user_ptr(buffer->address + page * PAGE_SIZE);
+
+        if (model.tags_only) {
+            error = put_user(pattern_at(buffer, page * PAGE_WORDS), words);
+        } else {
+            fill_page(buffer, page, bounce);
+            error = copy_to_user(words, bounce, PAGE_SIZE) ? -EFAULT : 0;
+        }
+        error = error ?: may_continue();
     }
     kfree(bounce);
     return error;
@@ -138,24 +206,19 @@ int softgpu_run_on_host(struct softgpu_client *client, const struct softgpu_row 
 int softgpu_buffer_create(struct softgpu_client *client, u64 address, u64 bytes)
 {
     struct softgpu_buffer buffer = {address, bytes, (address ^ client->id << 48) * EVERY_BYTE};
-    u64 *bounce = kmalloc(PAGE_SIZE, GFP_KERNEL);
-    int error;
-    u64 page;
+    void *per_page = kvcalloc(bytes / PAGE_SIZE, sizeof(u64), GFP_KERNEL | __GFP_NOWARN);
+    int error = per_page ? write_initial_pages(&buffer) : -ENOMEM;
 
-    buffer.shadow = kvcalloc(bytes / PAGE_SIZE, sizeof(*buffer.shadow), GFP_KERNEL | __GFP_NOWARN);
-    error = bounce && buffer.shadow ? 0 : -ENOMEM;
-    for (page = 0; !error && page < bytes / PAGE_SIZE; page++) {
-        fill_page(&buffer, page, bounce);
-        error = copy_to_user(u64_to_user_ptr(address + page * PAGE_SIZE), bounce, PAGE_SIZE)
-                    ? -EFAULT
-                    : may_continue();
+    if (error) {
+        kvfree(per_page);
+        return error;
     }
-    kfree(bounce);
-    if (error)
-        kvfree(buffer.shadow);
+    if (model.tags_only)
+        buffer.tag_changes = per_page;
     else
-        client->buffers[client->buffer_count++] = buffer;
-    return error;
+        buffer.shadow = per_page;
+    client->buffers[client->buffer_count++] = buffer;
+    return 0;
 }
 
 void softgpu_buffers_destroy(struct softgpu_client *client)
@@ -164,8 +227,9 @@ void softgpu_buffers_destroy(struct softgpu_client *client)
         struct softgpu_buffer *buffer = &client->buffers[--client->buffer_count];
         u64 page;
 
-        for (page = 0; page < buffer->bytes / PAGE_SIZE; page++)
+        for (page = 0; buffer->shadow && page < buffer->bytes / PAGE_SIZE; page++)
             free_page((ulong)buffer->shadow[page]);
         kvfree(buffer->shadow);
+        kvfree(buffer->tag_changes);
     }
 }

@@ -44,25 +44,70 @@ static bool locate(struct softgpu_space *space, bool physical, u32 mode, u64 add
            softgpu_physical(target != NVC7B5_SET_SRC_PHYS_MODE_TARGET_LOCAL_FB, address, span);
 }
 
-/* The driver moves managed data by physical address. Page-table updates come from a virtual one. */
-static void count_transfer(u32 launch, bool from_host, bool to_host, u64 bytes)
+static bool is_host(u32 mode)
 {
-    if (from_host == to_host || !LAUNCH(launch, SRC_TYPE) || !LAUNCH(launch, DST_TYPE))
-        return;
-    *(from_host ? &softgpu.counters.h2d_bytes : &softgpu.counters.d2h_bytes) += bytes;
-    softgpu_advance_clock(bytes * LINK_PS_PER_BYTE);
+    return FIELD_OF(mode, NVC7B5_SET_SRC_PHYS_MODE_TARGET) !=
+           NVC7B5_SET_SRC_PHYS_MODE_TARGET_LOCAL_FB;
+}
+
+/* The driver moves managed data by physical address. Page-table updates come from a virtual one. */
+static enum softgpu_path path_of(const struct softgpu_copy_registers *registers, u32 launch)
+{
+    bool to_host = is_host(registers->destination_mode);
+
+    if (LAUNCH(launch, REMAP_ENABLE) || !LAUNCH(launch, SRC_TYPE) || !LAUNCH(launch, DST_TYPE) ||
+        is_host(registers->source_mode) == to_host)
+        return SOFTGPU_IN_VRAM;
+    return to_host ? SOFTGPU_TO_HOST : SOFTGPU_TO_GPU;
+}
+
+static u32 element_size(const struct softgpu_copy_registers *registers, u32 launch)
+{
+    if (!LAUNCH(launch, REMAP_ENABLE))
+        return 1;
+    return (REMAP(registers->components, COMPONENT_SIZE) + 1) *
+           (REMAP(registers->components, NUM_DST_COMPONENTS) + 1);
+}
+
+/* Returns when the method can complete. Updates of page tables are part of their push's time. */
+u64 softgpu_copy_start(const struct softgpu_copy_registers *registers, u32 method, u32 value)
+{
+    enum softgpu_path path;
+    bool pipelined;
+    u64 bytes;
+
+    if (method != NVC7B5_LAUNCH_DMA || !LAUNCH(value, DATA_TRANSFER_TYPE))
+        return 0;
+    bytes = (u64)registers->length * element_size(registers, value);
+    path = path_of(registers, value);
+    if (path == SOFTGPU_IN_VRAM)
+        return bytes > PAGE_SIZE
+                   ? softgpu_reserve_for_copy(path, softgpu_bytes_ps(bytes, model.vram_kib_ps))
+                   : 0;
+
+    *(path == SOFTGPU_TO_GPU ? &softgpu.counters.h2d_bytes : &softgpu.counters.d2h_bytes) += bytes;
+    pipelined = LAUNCH(value, DATA_TRANSFER_TYPE) == NVC7B5_LAUNCH_DMA_DATA_TRANSFER_TYPE_PIPELINED;
+    return softgpu_reserve_for_copy(path, (pipelined ? model.pipelined_copy_ps : model.copy_ps) +
+                                              softgpu_bytes_ps(bytes, model.link_kib_ps));
+}
+
+static void copy_tags(void *to, const void *from, u64 bytes)
+{
+    u64 offset;
+
+    for (offset = 0; offset < bytes; offset += PAGE_SIZE)
+        *(u64 *)(to + offset) = *(const u64 *)(from + offset);
 }
 
 static bool transfer(struct softgpu_space *space, const struct softgpu_copy_registers *registers,
                      u32 launch)
 {
     bool fills = LAUNCH(launch, REMAP_ENABLE);
-    u32 components = registers->components;
-    u32 element_bytes =
-        (REMAP(components, COMPONENT_SIZE) + 1) * (REMAP(components, NUM_DST_COMPONENTS) + 1);
+    bool tags = model.tags_only && path_of(registers, launch) != SOFTGPU_IN_VRAM;
+    u32 element_bytes = element_size(registers, launch);
     u64 pattern = element_bytes == 8 ? registers->constants[0] | (u64)registers->constants[1] << 32
                                      : registers->constants[1];
-    u64 total = (u64)registers->length * (fills ? element_bytes : 1);
+    u64 total = (u64)registers->length * element_bytes;
     u64 done, bytes;
 
     for (done = 0; done < total; done += bytes) {
@@ -80,8 +125,7 @@ static bool transfer(struct softgpu_space *space, const struct softgpu_copy_regi
                     registers->source + done, false, &from))
             return false;
         bytes = min(bytes, from.bytes);
-        copy(to.data, from.data, bytes);
-        count_transfer(launch, from.in_host, to.in_host, bytes);
+        (tags ? copy_tags : copy)(to.data, from.data, bytes);
     }
     return true;
 }
@@ -96,6 +140,7 @@ bool softgpu_release_semaphore(struct softgpu_space *space, u64 address, u32 pay
     if (timestamp)
         ((u64 *)span.data)[1] = softgpu.timer_register_ns;
     smp_store_release((u32 *)span.data, payload);
+    softgpu.semaphores_released++;
     return true;
 }
 

@@ -1,245 +1,168 @@
 // SPDX-License-Identifier: MIT
-/*
- * Schedules launches on the SMs, in rounds of one step per ready warp.
- *
- * The cores stand still from an interrupt until the driver's replay. Warps that were not stalled
- * then make up the time that the service took. So the faults that the driver sees depend on its
- * page tables and the seed, and not on the speed of the emulator.
- */
+/* Runs launches on the cores. Processes take turns in time slices. */
 #include "cores.h"
 
-/* With nothing to run, modelled time passes no faster than real time: the driver has timers. */
-#define IDLE_PS (200000 * PS_PER_NS)
+/* Warps' events in one call, so that others get the lock now and then. */
+#define EVENTS_PER_CALL 4096
 
-static LIST_HEAD(launches);
-static bool awaiting_replay;
-static u64 interrupt_ps = U64_MAX;
-static u64 interrupts;
+static LIST_HEAD(waiting);
+static struct launch *running;
+static u64 slice_end_ps;
+static u64 switch_end_ps; /* until then `running` is being switched in */
+static bool switching;
+
+static void replay(struct launch *launch)
+{
+    u32 i;
+
+    for (i = 0; launch->fault_count && i < model.sm_count; i++) {
+        if (launch->sms[i].fault_count)
+            softgpu_sm_replay(launch, &launch->sms[i]);
+    }
+    launch->reporting_sm = prandom_u32_state(&launch->random) % model.sm_count;
+}
+
+/* While a launch waits, paused_ps holds its own time instead of how far behind that is. */
+static void switch_in(u64 delay_ps)
+{
+    running = list_first_entry_or_null(&waiting, struct launch, link);
+    if (!running)
+        return;
+    list_del_init(&running->link);
+    switching = true;
+    switch_end_ps = softgpu.now_ps + delay_ps;
+    slice_end_ps = switch_end_ps + model.time_slice_ps;
+    running->paused_ps = switch_end_ps - running->paused_ps;
+}
+
+static bool slice_is_over(void)
+{
+    return softgpu.now_ps >= slice_end_ps && !list_empty(&waiting);
+}
+
+static void end_slice(void)
+{
+    running->paused_ps = softgpu.now_ps - running->paused_ps;
+    list_add_tail(&running->link, &waiting);
+    switch_in(model.context_switch_ps);
+}
 
 static void finish(struct launch *launch, int error)
 {
-    struct sm *sm;
+    struct warp *warp, *next;
 
-    for (sm = launch->sms; sm < launch->sms + SM_COUNT; sm++) {
-        while (sm->warp_count)
-            kfree(sm->warps[--sm->warp_count]);
-    }
+    list_for_each_entry_safe(warp, next, &launch->warps, link)
+        kfree(warp);
     launch->error = error;
     list_del_init(&launch->link);
+    if (launch == running)
+        switch_in(model.context_switch_ps);
     complete(&launch->done);
 }
 
-/* Returns the end of the block that starts at `row`, and how many warps it has. */
-static const struct softgpu_row *measure_cta(const struct softgpu_row *row,
-                                             const struct softgpu_row *end, u32 *warps)
+bool softgpu_cores_busy(void)
 {
-    u32 cta = row->cta, present = 0;
-
-    for (; row < end && row->cta == cta; row++)
-        present |= BIT(row->thread / WARP_LANES);
-    *warps = hweight32(present);
-    return row;
+    return running;
 }
 
-static void start_cta(struct launch *launch, struct sm *sm, u32 slot)
+/* Hardware cannot switch while faults are outstanding, so an overdue slice ends at a replay. */
+void softgpu_cores_replay(void)
 {
-    const struct softgpu_row *row, *end = launch->next_cta_end;
-    struct warp *warp = NULL;
-
-    for (row = launch->next_row; row < end; row++) {
-        u32 index = row->thread % WARP_LANES;
-
-        if (!warp || row->thread / WARP_LANES != row[-1].thread / WARP_LANES) {
-            warp = kzalloc(sizeof(*warp), GFP_KERNEL | __GFP_NOFAIL);
-            warp->cta_slot = slot;
-            sm->warps[sm->warp_count++] = warp;
-        }
-        if (!warp->lanes[index].row)
-            warp->lanes[index].row = row;
-        warp->lanes[index].end = row + 1;
-        warp->waiting = warp->live |= BIT(index);
-    }
-    sm->ctas[slot].slots = sm->ctas[slot].running = launch->next_cta_warps;
-    sm->warp_slots_used += launch->next_cta_warps;
-    launch->warp_count += launch->next_cta_warps;
-
-    launch->next_row = end;
-    if (end < launch->end_row)
-        launch->next_cta_end = measure_cta(end, launch->end_row, &launch->next_cta_warps);
+    softgpu_faults_replayed();
+    if (!running || switching)
+        return;
+    if (slice_is_over())
+        end_slice();
+    else
+        replay(running);
 }
 
-static bool try_start_cta(struct launch *launch, struct sm *sm)
+static u64 next_event_ps(void)
 {
-    u32 slot;
+    struct timerqueue_node *first = timerqueue_getnext(&running->ready);
+    u64 next_ps = running->deadline_ps;
 
-    if (launch->next_row == launch->end_row ||
-        sm->warp_slots_used + launch->next_cta_warps > WARPS_PER_SM)
-        return false;
-    for (slot = 0; slot < CTAS_PER_SM; slot++) {
-        if (!sm->ctas[slot].running) {
-            start_cta(launch, sm, slot);
-            return true;
-        }
-    }
-    return false;
-}
-
-/* Deals blocks out in order, one to each SM that has room, until none has. */
-static void start_ctas(struct launch *launch)
-{
-    bool started;
-    u32 i;
-
-    do {
-        for (started = false, i = 0; i < SM_COUNT; i++)
-            started |= try_start_cta(launch, &launch->sms[i]);
-    } while (started);
-}
-
-static void retire_warps(struct launch *launch, struct sm *sm)
-{
-    u32 i, kept = 0;
-
-    for (i = 0; i < sm->warp_count; i++) {
-        struct warp *warp = sm->warps[i];
-
-        if (warp->live || warp->ready_ps > launch->time_ps) {
-            sm->warps[kept++] = warp;
-            continue;
-        }
-        if (!--sm->ctas[warp->cta_slot].running)
-            sm->warp_slots_used -= sm->ctas[warp->cta_slot].slots;
-        launch->warp_count--;
-        kfree(warp);
-    }
-    sm->warp_count = kept;
-}
-
-/* Returns the earliest time at which this SM can work again, short of a replay. */
-static u64 run_sm(struct launch *launch, struct sm *sm, u32 first)
-{
-    u64 next_ps = U64_MAX;
-    bool ended = false;
-    u32 i;
-
-    if (sm->ready_ps > launch->time_ps)
-        return sm->ready_ps;
-
-    for (i = 0; i < sm->warp_count && sm->fault_count < FAULTS_PER_UTLB; i++) {
-        struct warp *warp = sm->warps[(first + i) % sm->warp_count];
-
-        if (warp->stalled)
-            continue;
-        if (warp->live && warp->ready_ps <= launch->time_ps && !launch->error)
-            softgpu_warp_step(launch, sm, warp);
-        ended |= !warp->live;
-        if (!warp->stalled)
-            next_ps = min(next_ps, warp->ready_ps);
-    }
-    if (ended)
-        retire_warps(launch, sm);
+    if (switching)
+        return switch_end_ps;
+    if (first)
+        next_ps = min_t(u64, next_ps, first->expires + running->paused_ps);
+    if (!running->fault_count && !list_empty(&waiting))
+        next_ps = min(next_ps, slice_end_ps);
     return next_ps;
 }
 
-/* Returns whether the launch did more than wait. */
-static bool run_round(struct launch *launch)
+static void run_event(struct launch *launch)
 {
-    u32 first = prandom_u32_state(&launch->random) >> 1;
-    u64 next_ps = U64_MAX, bytes;
-    u32 i;
+    struct timerqueue_node *first = timerqueue_getnext(&launch->ready);
+    struct warp *warp = container_of(first, struct warp, ready);
 
-    start_ctas(launch);
-    launch->local_bytes = launch->remote_bytes = 0;
-    for (i = 0; i < SM_COUNT; i++)
-        next_ps = min(next_ps, run_sm(launch, &launch->sms[i], first));
-    softgpu.counters.remote_bytes += launch->remote_bytes;
-
-    if (launch->fault_count && interrupt_ps == U64_MAX)
-        interrupt_ps = max(launch->time_ps, softgpu.now_ps) + INTERRUPT_PS;
-
-    bytes = launch->local_bytes + launch->remote_bytes;
-    if (bytes || next_ps <= launch->time_ps) {
-        launch->time_ps += max3(STEP_PS, launch->local_bytes * PS_PER_NS / VRAM_BYTES_PER_NS,
-                                launch->remote_bytes * LINK_PS_PER_BYTE);
-        return true;
+    if (switching) {
+        switching = false;
+        replay(launch);
+    } else if (softgpu.now_ps >= launch->deadline_ps) {
+        launch->error = -ETIME;
+    } else if (!launch->fault_count && slice_is_over()) {
+        end_slice();
+    } else {
+        timerqueue_del(&launch->ready, first);
+        if (warp->live)
+            softgpu_sm_issue(launch, warp);
+        else
+            softgpu_warp_retire(launch, warp);
     }
-    launch->time_ps = min3(next_ps, interrupt_ps, max(launch->time_ps, softgpu.now_ps) + IDLE_PS);
-    return interrupt_ps != U64_MAX || launch->time_ps <= softgpu.now_ps;
 }
 
-/* The uTLBs take turns, so that a batch of the first few faults hears from all of them. */
-static void raise_interrupt(void)
+/* Moves the clock towards until_ps, but stops for anything that concerns the driver or a process.
+ */
+bool softgpu_cores_run(u64 until_ps)
 {
-    u32 turn, i, first = (softgpu.seed + interrupts++) * 37 % SM_COUNT;
-    struct launch *launch;
-    bool raised = false;
+    struct launch *launch = running;
+    u32 events;
 
-    for (turn = 0; turn < FAULTS_PER_UTLB; turn++) {
-        for (i = 0; i < SM_COUNT; i++) {
-            u32 index = (first + i) % SM_COUNT;
+    for (events = 0; events < EVENTS_PER_CALL; events++) {
+        u64 next_ps = launch ? next_event_ps() : NEVER;
+        bool quiet;
 
-            list_for_each_entry(launch, &launches, link) {
-                struct sm *sm = &launch->sms[index];
-
-                if (turn >= sm->fault_count)
-                    continue;
-                softgpu_fault_write(launch->space->instance, index, &sm->faults[turn]);
-                launch->client->faults_raised++;
-                raised = true;
-            }
+        if (launch && (launch->error || list_empty(&launch->warps))) {
+            finish(launch, launch->error);
+            break;
         }
+        if (next_ps >= until_ps) {
+            if (until_ps == NEVER)
+                return events;
+            softgpu_set_clock(until_ps);
+            break;
+        }
+        softgpu_set_clock(next_ps);
+        if (launch->unreported)
+            softgpu_faults_deliver();
+        quiet = !softgpu_cores_have_faults();
+        run_event(launch);
+        if (launch != running || (quiet && softgpu_cores_have_faults()))
+            break;
     }
-    softgpu_faults_publish();
-    softgpu_advance_clock(BATCH_PS);
-    interrupt_ps = U64_MAX;
-    awaiting_replay = raised;
+    return true;
 }
 
-bool softgpu_cores_step(void)
+bool softgpu_cores_have_faults(void)
 {
-    struct launch *launch, *behind = NULL;
-    bool worked;
-
-    list_for_each_entry(launch, &launches, link) {
-        if (!behind || launch->time_ps < behind->time_ps)
-            behind = launch;
-    }
-    if (!behind || awaiting_replay)
-        return false;
-
-    if (behind->time_ps > softgpu.now_ps)
-        softgpu_advance_clock(behind->time_ps - softgpu.now_ps);
-    if (behind->time_ps >= interrupt_ps) {
-        raise_interrupt();
-        return true;
-    }
-    worked = run_round(behind);
-    if (behind->error || (!behind->warp_count && behind->next_row == behind->end_row))
-        finish(behind, behind->error);
-    return worked;
+    return running && !switching && running->unreported;
 }
 
-void softgpu_cores_replay(void)
+/* The uTLBs take turns, so that even a small batch hears from many of them. */
+const struct softgpu_fault *softgpu_cores_take_fault(u64 *instance, u32 *index)
 {
-    struct launch *launch;
     struct sm *sm;
-    u32 i;
 
-    awaiting_replay = false;
-    interrupt_ps = U64_MAX;
-    list_for_each_entry(launch, &launches, link) {
-        launch->fault_count = 0;
-        for (sm = launch->sms; sm < launch->sms + SM_COUNT; sm++) {
-            if (sm->fault_count == FAULTS_PER_UTLB)
-                sm->ready_ps = softgpu.now_ps;
-            sm->fault_count = 0;
-            for (i = 0; i < sm->warp_count; i++) {
-                if (sm->warps[i]->stalled)
-                    sm->warps[i]->ready_ps = softgpu.now_ps;
-                sm->warps[i]->stalled = false;
-            }
-        }
-    }
+    do {
+        *index = running->reporting_sm;
+        running->reporting_sm = *index + 1 < model.sm_count ? *index + 1 : 0;
+        sm = &running->sms[*index];
+    } while (sm->reported == sm->fault_count);
+    running->unreported--;
+    running->client->faults_raised++;
+    *instance = running->space->instance;
+    return &sm->faults[sm->reported++].fault;
 }
 
 /* A cancelled fault ends the whole launch, as it does in CUDA. */
@@ -247,50 +170,63 @@ void softgpu_cores_abort(struct softgpu_space *space)
 {
     struct launch *launch, *next;
 
-    list_for_each_entry_safe(launch, next, &launches, link) {
+    list_for_each_entry_safe(launch, next, &waiting, link) {
         if (launch->space == space)
             finish(launch, -EFAULT);
     }
+    if (running && running->space == space)
+        finish(running, -EFAULT);
 }
 
-static bool submit(struct launch *launch)
+static struct softgpu_space *space_of(const struct softgpu_client *client)
 {
     struct softgpu_space *space;
 
     list_for_each_entry(space, &softgpu.spaces, link) {
-        if (space->client == launch->client->id && space->channel_runs) {
-            /* Alone on the GPU, a launch behaves the same whatever ran before it. */
-            if (list_empty(&launches))
-                interrupts = 0;
-            launch->space = space;
-            launch->time_ps = softgpu.now_ps;
-            list_add_tail(&launch->link, &launches);
-            return true;
-        }
+        if (space->client == client->id && space->channel_runs)
+            return space;
     }
-    return false;
+    return NULL;
 }
 
-int softgpu_launch(struct softgpu_client *client, const struct softgpu_row *rows, u32 count)
+static void submit(struct launch *launch, const struct softgpu_row *rows, u32 count)
 {
-    struct launch *launch = kvzalloc(sizeof(*launch), GFP_KERNEL);
+    u32 i;
+
+    init_completion(&launch->done);
+    INIT_LIST_HEAD(&launch->warps);
+    timerqueue_init_head(&launch->ready);
+    for (i = 0; i < model.sm_count; i++)
+        INIT_LIST_HEAD(&launch->sms[i].queue);
+    prandom_seed_state(&launch->random, model.seed << 32 | rows->kernel);
+    softgpu_blocks_begin(launch, rows, count);
+
+    launch->paused_ps = softgpu.now_ps;
+    list_add_tail(&launch->link, &waiting);
+    if (!running)
+        switch_in(model.launch_ps);
+    softgpu_engine_wake();
+}
+
+int softgpu_launch(struct softgpu_client *client, const struct softgpu_row *rows, u32 count,
+                   u64 deadline_ps)
+{
+    struct launch *launch = kvzalloc(struct_size(launch, sms, model.sm_count), GFP_KERNEL);
     int error = -ENXIO;
 
     if (!launch)
         return -ENOMEM;
     launch->client = client;
-    launch->next_row = rows;
-    launch->end_row = rows + count;
-    launch->next_cta_end = measure_cta(rows, launch->end_row, &launch->next_cta_warps);
-    init_completion(&launch->done);
-    prandom_seed_state(&launch->random, softgpu.seed);
+    launch->deadline_ps = deadline_ps;
 
     mutex_lock(&softgpu.lock);
-    if (submit(launch)) {
+    launch->space = space_of(client);
+    if (launch->space) {
+        submit(launch, rows, count);
         mutex_unlock(&softgpu.lock);
         wait_for_completion_interruptible(&launch->done);
         mutex_lock(&softgpu.lock);
-        if (!list_empty(&launch->link))
+        if (launch == running || !list_empty(&launch->link))
             finish(launch, -EINTR);
         error = launch->error;
     }

@@ -50,59 +50,6 @@ static int add_buffer(struct softgpu_client *client, void __user *argument)
     return softgpu_buffer_create(client, args.address, args.bytes);
 }
 
-static bool row_is_valid(const struct softgpu_client *client, const struct softgpu_row *row)
-{
-    u64 end;
-
-    return row->buffer < client->buffer_count && row->op <= SOFTGPU_ATOMIC &&
-           row->thread < SOFTGPU_MAX_THREADS && row->bytes && row->count &&
-           !check_mul_overflow(row->stride, (u64)row->count - 1, &end) &&
-           !check_add_overflow(end, row->offset, &end) &&
-           !check_add_overflow(end, row->bytes, &end) && end <= client->buffers[row->buffer].bytes;
-}
-
-static bool rows_are_valid(const struct softgpu_client *client, const struct softgpu_row *rows,
-                           const struct softgpu_run_args *args)
-{
-    u64 previous = 0;
-    u32 i;
-
-    for (i = 0; i < args->row_count; i++) {
-        u64 thread = (u64)rows[i].cta * SOFTGPU_MAX_THREADS + rows[i].thread;
-
-        if (!row_is_valid(client, &rows[i]) || (!args->on_host && thread < previous))
-            return false;
-        previous = thread;
-    }
-    return true;
-}
-
-static int run(struct softgpu_client *client, void __user *argument)
-{
-    struct softgpu_run_args args;
-    struct softgpu_row *rows;
-    size_t bytes;
-    int error;
-
-    if (copy_from_user(&args, argument, sizeof(args)))
-        return -EFAULT;
-    if (!args.row_count || args.row_count > SOFTGPU_MAX_ROWS)
-        return -EINVAL;
-
-    bytes = args.row_count * sizeof(*rows);
-    rows = vmalloc(bytes);
-    if (!rows)
-        error = -ENOMEM;
-    else if (copy_from_user(rows, u64_to_user_ptr(args.rows), bytes))
-        error = -EFAULT;
-    else if (!rows_are_valid(client, rows, &args))
-        error = -EINVAL;
-    else
-        error = (args.on_host ? softgpu_run_on_host : softgpu_launch)(client, rows, args.row_count);
-    vfree(rows);
-    return error;
-}
-
 static long device_ioctl(struct file *file, unsigned int command, unsigned long argument)
 {
     struct softgpu_client *client = file->private_data;
@@ -116,7 +63,7 @@ static long device_ioctl(struct file *file, unsigned int command, unsigned long 
     if (command == SOFTGPU_ADD_BUFFER)
         error = add_buffer(client, (void __user *)argument);
     else if (command == SOFTGPU_RUN)
-        error = run(client, (void __user *)argument);
+        error = softgpu_run(client, (void __user *)argument);
     mutex_unlock(&client->lock);
     return error;
 }

@@ -1,107 +1,140 @@
 // SPDX-License-Identifier: MIT
-/* The module, and the thread that is the GPU. Registers are plain memory, so it polls. */
+/* The modelled clock: moves from one event to the next, whenever no actor can run. */
 #include <linux/delay.h>
-#include <linux/dma-mapping.h>
 #include <linux/kthread.h>
-#include <linux/miscdevice.h>
 
 #include "softgpu.h"
 
-/* QEMU's pci-testdev: the driver needs a real device to map host pages for. */
-#define TESTDEV_ID 0x0005
-
-/* The driver pushes in bursts, and a sleep costs more than a burst's gaps. */
-#define SPIN_NS (500 * NSEC_PER_USEC)
-
-static ulong memory_mib = 1024;
-module_param(memory_mib, ulong, 0444);
-MODULE_PARM_DESC(memory_mib, "Video memory, in MiB");
-module_param_named(seed, softgpu.seed, ullong, 0444);
-MODULE_PARM_DESC(seed, "Decides the order in which warps and uTLBs are served");
-
-struct softgpu softgpu = {
-    .lock = __MUTEX_INITIALIZER(softgpu.lock),
-    .wake = __WAIT_QUEUE_HEAD_INITIALIZER(softgpu.wake),
-    .spaces = LIST_HEAD_INIT(softgpu.spaces),
+struct sleeper {
+    struct list_head link;
+    struct task_struct *task;
+    u64 until_ps;
+    enum softgpu_wake wake;
 };
 
+static LIST_HEAD(sleepers);
 static struct task_struct *engine;
 
-void softgpu_advance_clock(u64 ps)
+void softgpu_set_clock(u64 ps)
 {
-    softgpu.now_ps += ps;
-    WRITE_ONCE(softgpu.timer_register_ns, softgpu.now_ps / PS_PER_NS);
+    WRITE_ONCE(softgpu.now_ps, max(softgpu.now_ps, ps));
 }
 
-static bool step(void)
+/* Wakes those whose time or reason has come, and lowers *next_ps to the next one's time. */
+static bool wake_sleepers(enum softgpu_wake reason, u64 *next_ps)
 {
-    bool worked;
+    struct sleeper *sleeper, *next;
+    bool woke = false;
 
+    list_for_each_entry_safe(sleeper, next, &sleepers, link) {
+        if (sleeper->until_ps > softgpu.now_ps && !(reason && sleeper->wake == reason)) {
+            *next_ps = min(*next_ps, sleeper->until_ps);
+            continue;
+        }
+        list_del_init(&sleeper->link);
+        if (sleeper->task != current)
+            wake_up_process(sleeper->task);
+        woke = true;
+    }
+    return woke;
+}
+
+/* Does what is due now, or else moves the clock. Returns false if it could do neither. */
+static bool step(bool may_interrupt)
+{
+    u64 releases = softgpu.semaphores_released, next_ps, timer_ps = NEVER, interrupt_ps;
+    bool woke, moved;
+
+    next_ps = softgpu_channels_run();
+    softgpu_faults_deliver();
+    woke = wake_sleepers(softgpu.semaphores_released != releases ? SOFTGPU_WAKE_ON_SEMAPHORE : 0,
+                         &next_ps);
+    if (woke || softgpu_work_dispatch(&next_ps, &timer_ps))
+        return true;
+
+    interrupt_ps = softgpu_interrupt_time();
+    if (interrupt_ps <= softgpu.now_ps) {
+        if (may_interrupt)
+            softgpu_interrupt();
+        return may_interrupt;
+    }
+    next_ps = min(next_ps, interrupt_ps);
+
+    /* The driver's timers alone do not move the clock, so it stands still between launches. */
+    if ((next_ps == NEVER || softgpu_cores_busy()) && wake_sleepers(SOFTGPU_WAKE_ON_IDLE, &next_ps))
+        return true;
+    if (next_ps == NEVER && !softgpu_cores_busy())
+        return false;
+    moved = softgpu_cores_run(min(next_ps, timer_ps));
+    WRITE_ONCE(softgpu.timer_register_ns, softgpu.now_ps / model.ps_per_driver_ns);
+    return moved;
+}
+
+/* Drops softgpu.lock meanwhile. A sleeper moves the clock itself, which saves two switches. */
+void softgpu_sleep_locked(u64 until_ps, enum softgpu_wake wake)
+{
+    struct sleeper sleeper = {.task = current, .until_ps = until_ps, .wake = wake};
+
+    list_add_tail(&sleeper.link, &sleepers);
+    while (!list_empty(&sleeper.link)) {
+        bool moved = !softgpu_others_can_run() && step(false);
+
+        if (!moved) {
+            softgpu_engine_wake();
+            set_current_state(TASK_IDLE);
+        }
+        mutex_unlock(&softgpu.lock);
+        if (moved)
+            cond_resched();
+        else
+            schedule();
+        mutex_lock(&softgpu.lock);
+    }
+}
+
+void softgpu_sleep(u64 ps, enum softgpu_wake wake)
+{
+    softgpu_pay();
     mutex_lock(&softgpu.lock);
-    worked = softgpu_channels_step();
-    worked |= softgpu_cores_step();
-    softgpu_faults_interrupt();
+    softgpu_sleep_locked(ps == NEVER ? NEVER : softgpu.now_ps + ps, wake);
     mutex_unlock(&softgpu.lock);
-    return worked;
 }
 
+void softgpu_engine_wake(void)
+{
+    wake_up_process(engine);
+}
+
+/* Registers are plain memory, so an idle engine still polls while the driver has the GPU. */
 static int run_engine(void *unused)
 {
-    u64 worked_ns = 0;
-
     while (!kthread_should_stop()) {
-        wait_event_idle(softgpu.wake, READ_ONCE(softgpu.registered) || kthread_should_stop());
-        if (step())
-            worked_ns = ktime_get_ns();
-        else if (ktime_get_ns() - worked_ns > SPIN_NS)
-            usleep_range(200, 300);
-        /* The driver spins too while it waits for us, perhaps on this CPU. */
-        yield();
+        bool busy;
+
+        mutex_lock(&softgpu.lock);
+        busy = softgpu_others_can_run() || step(true);
+        if (!busy)
+            set_current_state(TASK_IDLE);
+        mutex_unlock(&softgpu.lock);
+        if (busy)
+            cond_resched();
+        else
+            schedule_timeout(READ_ONCE(softgpu.registered) ? 1 : HZ / 10);
     }
     return 0;
 }
 
-static int __init softgpu_init(void)
+int softgpu_engine_start(void)
 {
-    int error;
-
-    softgpu.pci = pci_get_device(PCI_VENDOR_ID_REDHAT, TESTDEV_ID, NULL);
-    if (!softgpu.pci) {
-        softgpu_error("no pci-testdev: this module is for the lab's guest only");
-        return -ENODEV;
-    }
-    error = dma_set_mask_and_coherent(&softgpu.pci->dev, DMA_BIT_MASK(64));
-    if (!error)
-        error = softgpu_memory_init(memory_mib * SZ_1M);
-    if (error)
-        goto put_device;
-
-    engine = kthread_run(run_engine, NULL, "softgpu");
-    error = PTR_ERR_OR_ZERO(engine);
-    if (error)
-        goto free_memory;
-
-    error = misc_register(&softgpu_device);
-    if (!error)
-        return 0;
-
-    kthread_stop(engine);
-free_memory:
-    softgpu_memory_exit();
-put_device:
-    pci_dev_put(softgpu.pci);
-    return error;
+    engine = kthread_create(run_engine, NULL, "softgpu");
+    if (IS_ERR(engine))
+        return PTR_ERR(engine);
+    kthread_bind(engine, softgpu_stage_cpu());
+    wake_up_process(engine);
+    return 0;
 }
 
-static void __exit softgpu_exit(void)
+void softgpu_engine_stop(void)
 {
-    misc_deregister(&softgpu_device);
     kthread_stop(engine);
-    softgpu_memory_exit();
-    pci_dev_put(softgpu.pci);
 }
-
-module_init(softgpu_init);
-module_exit(softgpu_exit);
-MODULE_DESCRIPTION("A software GPU that stands in for nvidia.ko");
-MODULE_LICENSE("Dual MIT/GPL");

@@ -5,7 +5,7 @@
 #include "clc369.h"
 #include "hwref/ampere/ga100/dev_fault.h"
 
-#define RING_ENTRIES 8192
+#define RING_ENTRIES 8192 /* a power of two */
 #define PACKET_WORDS (NVC369_BUF_SIZE / 4)
 
 /* The driver sets GET's top bits to clear errors; on hardware they read back as zero. */
@@ -19,25 +19,26 @@
      (u32)(value) << FIELD_LOW(NVC369_BUF_ENTRY_##field) % 32)
 
 static u32 ring[RING_ENTRIES][PACKET_WORDS];
-static u32 written; /* the index after the last packet written; PUT follows on publishing */
+static u32 accounted; /* the index up to which the driver has paid for fetching */
+static u64 arrival_ps = NEVER, interrupt_ps = NEVER;
 static bool armed;
 
 static struct {
     u32 get, put, info, pending, enable, disable, prefetch;
 } registers;
 
-void softgpu_fault_write(u64 instance, u32 sm, const struct softgpu_fault *fault)
+static void write_packet(u64 instance, u32 sm, const struct softgpu_fault *fault)
 {
     static const u8 access_types[] = {
         [SOFTGPU_READ] = NV_PFAULT_ACCESS_TYPE_VIRT_READ,
         [SOFTGPU_WRITE] = NV_PFAULT_ACCESS_TYPE_VIRT_WRITE,
         [SOFTGPU_ATOMIC] = NV_PFAULT_ACCESS_TYPE_VIRT_ATOMIC_STRONG,
     };
-    u64 time_ns = fault->time_ps / PS_PER_NS;
+    u64 time_ns = fault->time_ps / model.ps_per_driver_ns;
     u32 packet[PACKET_WORDS] = {0};
 
     softgpu.counters.faults_raised++;
-    if ((written + 1) % RING_ENTRIES == GET_INDEX(READ_ONCE(registers.get))) {
+    if ((registers.put + 1) % RING_ENTRIES == GET_INDEX(READ_ONCE(registers.get))) {
         softgpu.counters.faults_overflowed++;
         return;
     }
@@ -58,36 +59,71 @@ void softgpu_fault_write(u64 instance, u32 sm, const struct softgpu_fault *fault
     SET(packet, REPLAYABLE_FAULT, 1);
     SET(packet, REPLAYABLE_FAULT_EN, 1);
 
-    memcpy(ring[written], packet, sizeof(packet));
-    written = (written + 1) % RING_ENTRIES;
+    memcpy(ring[registers.put], packet, sizeof(packet));
+    smp_wmb();
+    SET(ring[registers.put], VALID, 1);
+    smp_store_release(&registers.put, (registers.put + 1) % RING_ENTRIES);
 }
 
-/*
- * The driver waits for its first packet to become valid, so validating that one last shows it
- * all of them at once. Its batches then do not depend on how the guest's threads interleave.
- */
-void softgpu_faults_publish(void)
+/* Faults reach the ring one at a time, at the rate of the GPU's MMU. Writes those that have. */
+void softgpu_faults_deliver(void)
 {
-    u32 first = registers.put, index = written;
-
-    smp_store_release(&registers.put, written);
-    while (index != first) {
-        index = (index + RING_ENTRIES - 1) % RING_ENTRIES;
-        smp_wmb();
-        SET(ring[index], VALID, 1);
+    if (!softgpu_cores_have_faults()) {
+        arrival_ps = NEVER;
+        return;
     }
+    if (arrival_ps == NEVER)
+        arrival_ps = softgpu.now_ps + model.fault_interval_ps;
+    while (arrival_ps <= softgpu.now_ps) {
+        u64 instance;
+        u32 sm;
+        const struct softgpu_fault *fault = softgpu_cores_take_fault(&instance, &sm);
+
+        write_packet(instance, sm, fault);
+        arrival_ps = softgpu_cores_have_faults() ? arrival_ps + model.fault_interval_ps : NEVER;
+    }
+}
+
+static u32 get_index(void)
+{
+    return GET_INDEX(READ_ONCE(registers.get));
+}
+
+/* What the driver has taken from the ring by the time of a replay, it flushed. */
+void softgpu_faults_replayed(void)
+{
+    WRITE_ONCE(accounted, get_index());
+    arrival_ps = NEVER;
+}
+
+u32 softgpu_faults_newly_fetched(void)
+{
+    u32 get = get_index();
+
+    return (get - xchg(&accounted, get)) % RING_ENTRIES;
 }
 
 /*
  * Plain memory loses the order of the driver's enable and disable writes. So an enable arms the
  * interrupt, and only a top half that took it disarms it. Spurious calls are harmless.
  */
-void softgpu_faults_interrupt(void)
+u64 softgpu_interrupt_time(void)
 {
+    bool pending = registers.put != get_index();
+
     if (READ_ONCE(registers.enable) && xchg(&registers.enable, 0))
         armed = true;
-    if (armed && softgpu.top_half && registers.put != GET_INDEX(READ_ONCE(registers.get)))
-        armed = softgpu.top_half(&softgpu_uuid) != NV_OK;
+    if (!armed || !softgpu.top_half || (!pending && arrival_ps == NEVER))
+        interrupt_ps = NEVER;
+    else if (interrupt_ps == NEVER)
+        interrupt_ps = (pending ? softgpu.now_ps : arrival_ps) + model.wake_ps;
+    return interrupt_ps;
+}
+
+void softgpu_interrupt(void)
+{
+    armed = softgpu.top_half(&softgpu_uuid) != NV_OK;
+    interrupt_ps = NEVER;
 }
 
 NV_STATUS nvUvmInterfaceInitFaultInfo(uvmGpuDeviceHandle device, UvmGpuFaultInfo *info)
@@ -114,9 +150,8 @@ NV_STATUS nvUvmInterfaceDestroyFaultInfo(uvmGpuDeviceHandle device, UvmGpuFaultI
     mutex_lock(&softgpu.lock);
     memset(ring, 0, sizeof(ring));
     memset(&registers, 0, sizeof(registers));
-    written = 0;
     armed = false;
-    softgpu_cores_replay();
+    softgpu_faults_replayed();
     mutex_unlock(&softgpu.lock);
     return NV_OK;
 }

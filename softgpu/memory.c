@@ -3,6 +3,7 @@
 #include "softgpu.h"
 
 #define FRAME_ORDER (21 - PAGE_SHIFT)
+#define POISON 0xdeadf7eedeadf7eeULL
 
 static void **frames;
 static ulong frame_count;
@@ -102,6 +103,17 @@ NV_STATUS nvUvmInterfacePmaAllocPages(void *pma, NvLength count, NvU64 page_size
 }
 EXPORT_SYMBOL(nvUvmInterfacePmaAllocPages);
 
+/* Whoever still reads a freed frame then reads wrong bytes. */
+static void poison(u64 *frame)
+{
+    u32 word;
+
+    if (!model.tags_only)
+        memset64(frame, POISON, SZ_2M / 8);
+    for (word = 0; word < SZ_2M / 8; word += PAGE_SIZE / 8)
+        frame[word] = POISON;
+}
+
 void nvUvmInterfacePmaFreePages(void *pma, NvU64 *pages, NvLength count, NvU64 page_size,
                                 NvU32 flags)
 {
@@ -109,10 +121,13 @@ void nvUvmInterfacePmaFreePages(void *pma, NvU64 *pages, NvLength count, NvU64 p
 
     spin_lock(&pma_lock);
     for (i = 0; i < count; i++) {
-        if (pages[i] < softgpu_memory_bytes() && __test_and_clear_bit(pages[i] / SZ_2M, allocated))
+        if (pages[i] < softgpu_memory_bytes() &&
+            __test_and_clear_bit(pages[i] / SZ_2M, allocated)) {
+            poison(frames[pages[i] / SZ_2M]);
             set_free_frames(statistics.numFreePages2m + 1);
-        else
+        } else {
             softgpu_error("the driver freed frame %#llx, which it does not own", pages[i]);
+        }
     }
     spin_unlock(&pma_lock);
 }

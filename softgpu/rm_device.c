@@ -48,7 +48,7 @@ NV_STATUS nvUvmInterfaceRegisterGpu(const NvProcessorUuid *uuid, UvmGpuPlatformI
     platform->dma_addressable_start = 0;
     platform->dma_addressable_limit = DMA_BIT_MASK(47);
     WRITE_ONCE(softgpu.registered, true);
-    wake_up(&softgpu.wake);
+    softgpu_engine_wake();
     return NV_OK;
 }
 EXPORT_SYMBOL(nvUvmInterfaceRegisterGpu);
@@ -71,12 +71,12 @@ NV_STATUS nvUvmInterfaceGetGpuInfo(const NvProcessorUuid *uuid, const UvmGpuClie
         .hostClass = AMPERE_CHANNEL_GPFIFO_A,
         .ceClass = AMPERE_DMA_COPY_B,
         .subdeviceCount = 1,
-        .gpcCount = GPC_COUNT,
-        .maxGpcCount = GPC_COUNT,
-        .tpcCount = SM_COUNT / 2,
+        .gpcCount = DIV_ROUND_UP(model.sm_count, SMS_PER_GPC),
+        .maxGpcCount = DIV_ROUND_UP(model.sm_count, SMS_PER_GPC),
+        .tpcCount = model.sm_count / 2,
         .maxTpcPerGpcCount = SMS_PER_GPC / 2,
         .sysmemLink = UVM_LINK_TYPE_PCIE,
-        .sysmemLinkRateMBps = 1000000 / LINK_PS_PER_BYTE,
+        .sysmemLinkRateMBps = SZ_1K * 1000000 / model.link_kib_ps,
     };
     return NV_OK;
 }

@@ -14,27 +14,25 @@
 #include <linux/vmalloc.h>
 
 #include "abi.h"
+#include "model.h"
 #include "nvidia.h"
 
 /* The lab fails any run whose kernel log has this prefix. */
 #define softgpu_error(format, ...) pr_err("softgpu: error: " format "\n", ##__VA_ARGS__)
 
-/* The shape of an RTX A5000. */
-#define GPC_COUNT 8
-#define SMS_PER_GPC 8
-#define SM_COUNT (GPC_COUNT * SMS_PER_GPC)
-#define WARPS_PER_SM 48
-#define CTAS_PER_SM 16
-#define FAULTS_PER_UTLB 56
+/* Defines what the driver calls in place of `name`. */
+#define WRAP(type, name, ...)                                                                      \
+    type __wrap_##name(__VA_ARGS__);                                                               \
+    EXPORT_SYMBOL(__wrap_##name);                                                                  \
+    type __wrap_##name(__VA_ARGS__)
 
-/* The GPU's timer is modelled, in picoseconds. docs/lab.md gives each constant's source. */
+#define MAX_SMS 128
+#define SMS_PER_GPC 8
+#define MAX_HOST_CORES 16
+
+/* Modelled time is in picoseconds. */
 #define PS_PER_NS 1000ULL
-#define LINK_PS_PER_BYTE 40
-#define VRAM_BYTES_PER_NS 768
-#define STEP_PS (500 * PS_PER_NS)
-#define PUSH_PS (2000 * PS_PER_NS)
-#define BATCH_PS (10400 * PS_PER_NS)
-#define INTERRUPT_PS (5000 * PS_PER_NS)
+#define NEVER U64_MAX
 
 #define TLB_ENTRIES 16384
 
@@ -80,7 +78,8 @@ struct softgpu_buffer {
     u64 address;
     u64 bytes;
     u64 salt;
-    u64 **shadow; /* per page: its right contents once written, else NULL */
+    u64 **shadow;     /* per page: its right contents once written, else NULL */
+    u64 *tag_changes; /* instead, with tags only: per page, what writes have done to its tag */
 };
 
 struct softgpu_client {
@@ -101,22 +100,61 @@ struct softgpu_fault {
 
 struct softgpu {
     struct mutex lock;
-    wait_queue_head_t wake;
     bool registered;
     struct pci_dev *pci;
     uvmEventIsrTopHalf_t top_half;
     struct list_head spaces;
-    u64 seed;
     u64 now_ps;
     u64 timer_register_ns;
+    u64 host_cpu_ps;
+    u64 semaphores_released;
     struct softgpu_counters counters;
 };
 
 extern struct softgpu softgpu;
 extern const NvProcessorUuid softgpu_uuid;
 
-/* engine.c */
-void softgpu_advance_clock(u64 ps);
+/* What ends a sleep early. */
+enum softgpu_wake {
+    SOFTGPU_WAKE_ON_TIME,
+    SOFTGPU_WAKE_ON_SEMAPHORE,
+    SOFTGPU_WAKE_ON_IDLE, /* or when another process's launch keeps the GPU from becoming so */
+};
+
+enum softgpu_path {
+    SOFTGPU_TO_GPU,
+    SOFTGPU_TO_HOST,
+    SOFTGPU_IN_VRAM,
+    SOFTGPU_PATHS,
+};
+
+/* engine.c: start, stop, wake and sleep are called without the lock */
+int softgpu_engine_start(void);
+void softgpu_engine_stop(void);
+void softgpu_engine_wake(void);
+void softgpu_sleep(u64 ps, enum softgpu_wake wake);
+void softgpu_sleep_locked(u64 until_ps, enum softgpu_wake wake);
+void softgpu_set_clock(u64 ps);
+
+/* actors.c: all but the last are called without the lock */
+int softgpu_stage_cpu(void);
+void softgpu_actor_add(struct task_struct *task);
+void softgpu_actor_remove(struct task_struct *task);
+void softgpu_charge(u64 ps);
+u64 softgpu_debt_ps(void);
+void softgpu_pay(void);
+bool softgpu_others_can_run(void);
+
+/* work.c */
+int softgpu_work_init(void);
+void softgpu_work_exit(void);
+bool softgpu_work_dispatch(u64 *next_ps, u64 *timer_ps);
+
+/* link.c */
+u64 softgpu_bytes_ps(u64 bytes, u64 kib_ps);
+u64 softgpu_reserve_for_cores(enum softgpu_path path, u64 ps);
+u64 softgpu_reserve_for_copy(enum softgpu_path path, u64 ps);
+u64 softgpu_link_free_ps(void);
 
 /* memory.c */
 int softgpu_memory_init(u64 bytes);
@@ -136,24 +174,31 @@ int softgpu_core_translate(struct softgpu_space *space, u64 address, enum softgp
 void softgpu_tlb_invalidate(struct softgpu_space *space, u64 first_page, u64 pages);
 
 /* channel.c */
-bool softgpu_channels_step(void);
+u64 softgpu_channels_run(void);
 
 /* copy_engine.c */
+u64 softgpu_copy_start(const struct softgpu_copy_registers *registers, u32 method, u32 value);
 bool softgpu_copy_method(struct softgpu_space *space, struct softgpu_copy_registers *registers,
                          u32 method, u32 value);
 bool softgpu_release_semaphore(struct softgpu_space *space, u64 address, u32 payload,
                                bool timestamp);
 
-/* fault_buffer.c */
-void softgpu_fault_write(u64 instance, u32 sm, const struct softgpu_fault *fault);
-void softgpu_faults_publish(void);
-void softgpu_faults_interrupt(void);
+/* fault_buffer.c: newly_fetched is called without the lock */
+void softgpu_faults_deliver(void);
+void softgpu_faults_replayed(void);
+u32 softgpu_faults_newly_fetched(void);
+u64 softgpu_interrupt_time(void);
+void softgpu_interrupt(void);
 
-/* cores.c */
-int softgpu_launch(struct softgpu_client *client, const struct softgpu_row *rows, u32 count);
-bool softgpu_cores_step(void);
+/* cores.c: launch is called without the lock */
+int softgpu_launch(struct softgpu_client *client, const struct softgpu_row *rows, u32 count,
+                   u64 deadline_ps);
+bool softgpu_cores_busy(void);
+bool softgpu_cores_run(u64 until_ps);
 void softgpu_cores_replay(void);
 void softgpu_cores_abort(struct softgpu_space *space);
+const struct softgpu_fault *softgpu_cores_take_fault(u64 *instance, u32 *sm);
+bool softgpu_cores_have_faults(void);
 
 /* checker.c */
 int softgpu_buffer_create(struct softgpu_client *client, u64 address, u64 bytes);
@@ -161,6 +206,9 @@ void softgpu_buffers_destroy(struct softgpu_client *client);
 int softgpu_touch(struct softgpu_client *client, const struct softgpu_row *row, u64 offset,
                   void *data, u32 bytes);
 int softgpu_run_on_host(struct softgpu_client *client, const struct softgpu_row *rows, u32 count);
+
+/* run.c */
+int softgpu_run(struct softgpu_client *client, struct softgpu_run_args __user *argument);
 
 /* device.c */
 extern struct miscdevice softgpu_device;

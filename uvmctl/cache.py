@@ -2,12 +2,15 @@
 
 import fcntl
 import hashlib
+import json
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from uvmctl.errors import UvmctlError
 
@@ -58,3 +61,18 @@ def entry(name: str, fill: Callable[[Path], object]) -> Path:
                 fill(folder)
                 marker.touch()
     return marker.parent
+
+
+def recall(key: str) -> Any:
+    """What `remember` stored, or None."""
+    try:
+        return json.loads((root() / "results" / f"{key}.json").read_text())
+    except (FileNotFoundError, ValueError):  # a crash can leave it empty
+        return None
+
+
+def remember(key: str, value: object) -> None:
+    (root() / "results").mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=root() / "results", delete=False) as file:
+        json.dump(value, file)
+    Path(file.name).replace(root() / "results" / f"{key}.json")

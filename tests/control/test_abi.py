@@ -41,6 +41,7 @@ def softgpu_values():
     yield from mirrored(softgpu, "softgpu")
     fields = [(name, offset, kind.itemsize) for name, (kind, offset) in stream.ROW.fields.items()]
     yield from layout("softgpu_row", stream.ROW.itemsize, fields)
+    yield "SOFTGPU_HOST", stream.HOST
     for name, op in (("READ", "r"), ("WRITE", "w"), ("ATOMIC", "a")):
         yield f"SOFTGPU_{name}", stream.OPS.index(op)
 

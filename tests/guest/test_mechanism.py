@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from uvmctl.lab import uvm
+from uvmctl.lab.model import current_model
 from uvmctl.lab.uvm import BLOCK
 
 PAGE = 4096
@@ -177,5 +178,5 @@ def test_stalls_are_unions_by_utlb_block_and_process(gpu, debugfs):
     stalls = [row["stall_ns"] for row in debugfs("utlbs") + debugfs("blocks")]
     assert stalls == [process["stall_ns"]] * 5
     copy_ns = 2 * SLICE / 25
-    assert copy_ns < process["stall_ns"] < 100_000
+    assert copy_ns < process["stall_ns"] * current_model().scale < 100_000
     assert (process["faults"], process["h2d_bytes"]) == (3, 2 * SLICE)

@@ -75,14 +75,15 @@ def test_counts_square_with_the_driver_and_the_gpu_for_two_processes(gpu, driver
 
 def test_lost_events_are_counted_and_totals_stay_exact(gpu, monkeypatch):
     monkeypatch.setattr(tracing, "_RING_PAGES", 1)
-    gpu.allocate({"x": BLOCK})
+    gpu.allocate({"x": 12 * BLOCK})
     with tracing.Tracer(pid=os.getpid(), every_event=True) as tracer:
-        gpu.touch("x", 0, cta=np.arange(200))
+        for block in range(12):
+            gpu.touch("x", block * BLOCK, cta=np.arange(16))
         events, summary = finish(tracer)
 
-    migrations = 2  # the faulted page, and the rest of its 64 KiB
-    assert summary["faults"] == uvm.fetched_faults() == 200
-    assert summary["lost"] == 200 + migrations - len(events) > 0
+    migrations = 12 * 2  # the faulted page, and the rest of its 64 KiB
+    assert summary["faults"] == uvm.fetched_faults() == 12 * 16
+    assert summary["lost"] == 12 * 16 + migrations - len(events) > 0
 
 
 def test_the_command_follows_a_child_and_keeps_stdout_for_json(uvmctl):

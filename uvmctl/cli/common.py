@@ -40,21 +40,31 @@ def print_table(rows: Sequence[Sequence[object]], right_from: int | None = None)
 
 def print_runs(results: list[dict[str, Any]]) -> None:
     """Results of one workload, a column each."""
+    first = results[0]
     sizes = {
         "copied to the GPU": "h2d_bytes",
         "copied to the host": "d2h_bytes",
         "accessed remotely": "remote_bytes",
         "over the link, in all": "link_bytes",
     }
-    first = results[0]
+    in_lab = first["clock"] == "modelled"
     print(
-        f"{first['workload']}: {format_bytes(first['footprint_bytes'])} on a software GPU of "
+        f"{first['workload']}: {format_bytes(first['footprint_bytes'])} on "
+        f"{'a software GPU' if in_lab else printable(first['device'])} with "
         f"{format_bytes(first['gpu_memory_bytes'])} ({first['oversub']:g}%)"
     )
-    rows = [
-        ["policy", *(result["policy"] for result in results)],
-        ["faults", *("unknown" if r["faults"] is None else f"{r['faults']:,}" for r in results)],
-        *([label, *(format_bytes(r[key]) for r in results)] for label, key in sizes.items()),
+    rows = []
+    if in_lab:
+        rows += [
+            ["policy", *(result["policy"] for result in results)],
+            [
+                "faults",
+                *("unknown" if r["faults"] is None else f"{r['faults']:,}" for r in results),
+            ],
+            *([label, *(format_bytes(r[key]) for r in results)] for label, key in sizes.items()),
+        ]
+    rows += [
+        [f"time, {first['clock']}", *(f"{result['time_s'] * 1e3:,.1f} ms" for result in results)],
         ["data verified", *("yes" if result["verified"] else "no" for result in results)],
     ]
     print_table(rows, right_from=1)

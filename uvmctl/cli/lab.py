@@ -1,6 +1,6 @@
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -9,7 +9,7 @@ from uvmctl.errors import UvmctlError
 from uvmctl.text import parse_assignments, parse_bytes
 
 if TYPE_CHECKING:
-    from uvmctl.lab.machine import Machine
+    from uvmctl.lab.machine import LabOptions, Machine
 
 app = typer.Typer(help="Work in a guest where the real driver runs on a software GPU.")
 
@@ -22,7 +22,27 @@ Parameters = Annotated[
     list[str] | None,
     typer.Option("--param", metavar="KEY=VALUE", help="A parameter of nvidia-uvm.ko."),
 ]
+MachineName = Annotated[
+    str, typer.Option("--machine", metavar="NAME", help="The cost profile: a5000 or rtx5070ti.")
+]
+Costs = Annotated[
+    list[str] | None,
+    typer.Option("--cost", metavar="NAME=FACTOR", help="Multiplies a constant of the profile."),
+]
 Timeout = Annotated[float, typer.Option(metavar="S", min=1, help="Fail after this many seconds.")]
+
+
+def lab_options(
+    gpu_memory: str, parameters: list[str] | None, costs: list[str] | None, **others: Any
+) -> "LabOptions":
+    from uvmctl.lab.machine import LabOptions
+
+    return LabOptions(
+        gpu_memory=parse_bytes(gpu_memory),
+        parameters=parse_assignments(parameters or []),
+        cost_factors=parse_assignments(costs or []),
+        **others,
+    )
 
 
 def make_machine(
@@ -34,12 +54,17 @@ def make_machine(
     seed: int = 0,
     parameters: list[str] | None = None,
     timeout_s: float | None = TIMEOUT_S,
+    machine: str = "a5000",
 ) -> "Machine":
-    from uvmctl.lab.machine import LabOptions, Machine
+    """For commands that may run workloads, which a guest cannot compile."""
+    from uvmctl.lab.machine import Machine
+    from uvmctl.workloads import catalog
 
-    memory, values = parse_bytes(gpu_memory), parse_assignments(parameters or [])
-    options = LabOptions(source, driver_version, unpatched, debug, seed, memory, values, timeout_s)
-    return Machine(options)
+    module = {"source": source, "driver_version": driver_version, "unpatched": unpatched}
+    run = {"debug": debug, "seed": seed, "timeout_s": timeout_s, "machine": machine}
+    made = Machine(lab_options(gpu_memory, parameters, None, **module, **run))
+    catalog.prepare()
+    return made
 
 
 def _pass_through(machine: "Machine", command: list[str], as_json: bool, on_terminal: bool) -> int:
@@ -66,6 +91,7 @@ def run(
     unpatched: Unpatched = False,
     debug: Debug = False,
     seed: Seed = 0,
+    profile: MachineName = "a5000",
     parameters: Parameters = None,
     timeout: Timeout = TIMEOUT_S,
     as_json: Json = False,
@@ -75,7 +101,7 @@ def run(
     Example: uvmctl lab run --gpu-memory 256M -- uvmctl workload run atax
     """
     machine = make_machine(
-        gpu_memory, source, driver_version, unpatched, debug, seed, parameters, timeout
+        gpu_memory, source, driver_version, unpatched, debug, seed, parameters, timeout, profile
     )
     raise typer.Exit(_pass_through(machine, command, as_json, on_terminal=False))
 
@@ -88,12 +114,13 @@ def shell(
     unpatched: Unpatched = False,
     debug: Debug = False,
     seed: Seed = 0,
+    profile: MachineName = "a5000",
     parameters: Parameters = None,
     as_json: Json = False,
 ) -> None:
     """Open a root shell in the guest."""
     machine = make_machine(
-        gpu_memory, source, driver_version, unpatched, debug, seed, parameters, None
+        gpu_memory, source, driver_version, unpatched, debug, seed, parameters, None, profile
     )
     on_terminal = sys.stdin.isatty()
     if on_terminal and as_json:
@@ -111,6 +138,7 @@ def selftest(
     unpatched: Unpatched = False,
     debug: Annotated[bool, typer.Option("--debug/--release", help="The kind of build.")] = True,
     seed: Seed = 0,
+    profile: MachineName = "a5000",
     parameters: Parameters = None,
     timeout: Timeout = TIMEOUT_S,
     as_json: Json = False,
@@ -120,7 +148,7 @@ def selftest(
 
     parameters = ["uvm_enable_builtin_tests=1", *(parameters or [])]
     machine = make_machine(
-        gpu_memory, source, driver_version, unpatched, debug, seed, parameters, timeout
+        gpu_memory, source, driver_version, unpatched, debug, seed, parameters, timeout, profile
     )
     tests = guest.call(machine, "uvmctl.lab.selftest", str(seed))
     passed = sum(test["passed"] for test in tests)

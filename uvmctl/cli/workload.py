@@ -11,6 +11,12 @@ from uvmctl.lab import in_guest
 app = typer.Typer(help="Run jobs that outgrow the GPU.")
 
 
+def _has_gpu() -> bool:
+    from uvmctl.workloads import device
+
+    return device.available()
+
+
 @app.command("list")
 def list_workloads(as_json: Json = False) -> None:
     """List the workloads."""
@@ -41,15 +47,26 @@ def run(
     input_file: Annotated[
         Path | None, typer.Option("--input", metavar="FILE", help="Your own data.")
     ] = None,
+    device: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Run on this physical GPU.")
+    ] = None,
+    plain: Annotated[
+        bool, typer.Option("--plain", help="On a physical GPU, with no managed memory.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Run one workload on the lab's GPU, and check every byte.
+    """Run one workload on the GPU at hand, and check its data.
 
-    Outside the lab this boots one, with 128M of GPU memory and the stock policy.
+    With no GPU this boots the lab, with 128M of GPU memory and the stock policy.
     """
     from uvmctl.workloads import catalog
 
-    if in_guest():
+    if device is not None or plain or (not in_guest() and _has_gpu()):
+        from uvmctl.workloads import device as devices
+
+        mode: devices.Mode = "plain" if plain else "managed"
+        result = devices.run(name, device or 0, oversub, input_file, mode=mode)
+    elif in_guest():
         from uvmctl.workloads import runner
 
         result = runner.run(name, oversub, input_file)
@@ -66,8 +83,8 @@ def run(
 
     if as_json:
         print_json(result)
-        return
-    print_runs([result])
-    if input_file:
-        print(f"{result['nodes']:,} nodes, {result['entries']:,} entries, ", end="")
-        print(f"{result['feature_width']:,} features a node")
+    else:
+        print_runs([result])
+        if input_file:
+            print(f"{result['nodes']:,} nodes, {result['entries']:,} entries")
+    raise typer.Exit(not result["verified"])

@@ -61,8 +61,13 @@ def _update(work: Path, staged: Path) -> None:
             shutil.copyfile(file, target)
 
 
+def _redirections(symbols: str) -> str:
+    """The lab's stand-in offers its own form of some imports, such as the clock."""
+    return " ".join(f"--wrap={name}" for name in re.findall(r"\t__wrap_(\w+)\t", symbols))
+
+
 def _compile(work: Path, source: DriverSource, kernel: Kernel, title: str, debug: bool) -> None:
-    probes = f"probes/{cache.digest(source.digest, kernel.digest)}"
+    probes = f"probes/{cache.digest(source.outline, kernel.digest)}"
     steps = len(list((work / "nvidia-uvm").rglob("*.c")))
     if not (cache.root() / probes / ".complete").exists():
         steps += _PROBE_STEPS
@@ -72,6 +77,7 @@ def _compile(work: Path, source: DriverSource, kernel: Kernel, title: str, debug
     arguments = ["modules", "NV_KERNEL_MODULES=nvidia-uvm", f"SYSSRC={kernel.source}"]
     arguments += [f"SYSOUT={kernel.build}", f"KBUILD_EXTRA_SYMBOLS={work}/nvidia.symvers"]
     arguments += [f"UVM_BUILD_TYPE={'debug' if debug else 'release'}"]
+    arguments += [f"LDFLAGS_nvidia-uvm.o={_redirections((work / 'nvidia.symvers').read_text())}"]
     make(title, work, arguments, steps, _shared_probes(source))
     cache.entry(probes, lambda to: shutil.copytree(work / "conftest", to, dirs_exist_ok=True))
 
@@ -81,8 +87,8 @@ def build(
 ) -> Build:
     """`symbols` is the Module.symvers of the nvidia.ko, or its stand-in, to link against."""
     kind = f"{'patched' if patched else 'unpatched'}, {'debug' if debug else 'release'}"
-    variant = cache.digest(source.digest, kernel.digest, kind)
-    build_id = cache.digest(variant, symbols, patching.digest() if patched else "")
+    variant = cache.digest(source.outline, kernel.digest, kind)
+    build_id = cache.digest(variant, source.digest, symbols, patching.digest() if patched else "")
     cached = True
 
     def fill(folder: Path) -> None:

@@ -34,6 +34,13 @@ class DriverSource:
     def digest(self) -> str:
         return cache.digest_files(self.root, self.files)
 
+    @cached_property
+    def outline(self) -> str:
+        """The same for trees that differ only within C files, which can share a build folder."""
+        scripts = [file for file in self.files if file.suffix not in (".c", ".h")]
+        names = (str(file.relative_to(self.root)) for file in self.files)
+        return cache.digest(cache.digest_files(self.root, scripts), *names)
+
 
 def _read_tree(folder: Path) -> DriverSource | None:
     needed = ("Kbuild", "nvidia-uvm/nvidia-uvm.Kbuild", "nvidia/nvidia.Kbuild")

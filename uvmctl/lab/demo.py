@@ -12,7 +12,7 @@ from uvmctl.trace import session
 from uvmctl.trace.tracer import Tracer
 from uvmctl.workloads import runner
 
-WORKLOAD = "atax"
+WORKLOAD = "gesummv"
 OVERSUB = 175
 POLICY = "ariadne"
 

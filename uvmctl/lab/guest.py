@@ -2,9 +2,11 @@
 
 import contextlib
 import ctypes
+import dataclasses
 import io
 import json
 import os
+import queue
 import shlex
 import shutil
 import signal
@@ -14,19 +16,26 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 from uvmctl.errors import UvmctlError
 from uvmctl.lab import GUEST_FILES, kernel_log
 from uvmctl.lab.machine import Machine
-from uvmctl.text import MIB
 
 TIMED_OUT = 124
 LAB_FAILED = 125
 
 _POLL_S = 0.05
 _PR_SET_PDEATHSIG = 1
+# These make NumPy use the host CPU's instructions, which the guest's may lack.
+_HOST_CPU_VARIABLES = ("OPENBLAS_CORETYPE", "NPY_ENABLE_CPU_FEATURES", "NPY_DISABLE_CPU_FEATURES")
+
+
+class Stopped(Exception):
+    """The caller asked for the guest to be killed."""
 
 
 def _assignments(values: dict[str, object], prefix: str = "") -> str:
@@ -39,6 +48,8 @@ def _command_script(command: list[str], working_directory: Path) -> str:
     }
     environment["PATH"] = f"{GUEST_FILES}/bin:{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
     environment["TMPDIR"] = "/tmp"
+    for name in _HOST_CPU_VARIABLES:
+        environment.pop(name, None)
     return (
         f"{_assignments(environment, 'export ')}"
         f"cd {shlex.quote(str(working_directory))} && exec {shlex.join(command)}\n"
@@ -61,12 +72,14 @@ def _prepare(folder: Path, machine: Machine, command: list[str], on_terminal: bo
     launcher.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m uvmctl "$@"\n')
     launcher.chmod(0o755)
 
-    options, size = machine.options, shutil.get_terminal_size()
+    (files / "model.json").write_text(json.dumps(dataclasses.asdict(machine.model)))
+
+    size = shutil.get_terminal_size()
     settings: dict[str, object] = {
         "working_directory": working_directory,
         "python_prefix": prefix if working_directory in prefix.parents else "",
         "kernel_modules": machine.kernel.modules.resolve(),
-        "softgpu_parameters": f"memory_mib={options.gpu_memory // MIB} seed={options.seed}",
+        "softgpu_parameters": machine.softgpu_parameters(),
         "driver_parameters": machine.driver_parameters(),
         "on_terminal": "yes" if on_terminal else "",
         "terminal_size": f"rows {size.lines} cols {size.columns}",
@@ -90,7 +103,11 @@ def _die_with_parent() -> None:
 
 
 def _supervise(
-    qemu: subprocess.Popen[bytes], folder: Path, sinks: dict[str, BinaryIO], timeout_s: float | None
+    qemu: subprocess.Popen[bytes],
+    folder: Path,
+    sinks: dict[str, BinaryIO],
+    timeout_s: float | None,
+    stop: threading.Event,
 ) -> bool:
     """Copies output until the guest ends. Returns false if the time ran out first."""
     deadline = time.monotonic() + (timeout_s or float("inf"))
@@ -104,7 +121,8 @@ def _supervise(
                 sink.flush()
             if ended or time.monotonic() > deadline:
                 return ended
-            time.sleep(_POLL_S)
+            if stop.wait(_POLL_S):
+                raise Stopped
 
 
 def _verdict(folder: Path, ended: bool, timeout_s: float | None) -> int:
@@ -132,6 +150,7 @@ def run(
     stdout: BinaryIO,
     stdin: int | None = None,
     on_terminal: bool = False,
+    stop: threading.Event | None = None,
 ) -> int:
     """Returns the command's exit status, or raises if the kernel complained or time ran out."""
     host_port, guest_port = socket.socketpair()
@@ -158,14 +177,60 @@ def run(
         ):
             threading.Thread(target=_forward_input, args=(stdin, host_port), daemon=True).start()
             sinks = {"stdout": stdout, "stderr": sys.stderr.buffer}
-            ended = _supervise(qemu, folder, sinks, machine.options.timeout_s)
+            stop = stop or threading.Event()
+            ended = _supervise(qemu, folder, sinks, machine.options.timeout_s, stop)
         return _verdict(folder, ended, machine.options.timeout_s)
+
+
+class _Lines(io.RawIOBase):
+    def __init__(self, lines: "queue.SimpleQueue[bytes]") -> None:
+        self._lines, self._partial = lines, b""
+
+    def write(self, data: Any) -> int:
+        *whole, self._partial = (self._partial + data).split(b"\n")
+        for line in whole:
+            self._lines.put(line)
+        return len(data)
+
+
+def _module_command(module: str) -> list[str]:
+    return [sys.executable, "-P", "-m", module]
+
+
+@contextlib.contextmanager
+def conversation(
+    machine: Machine, module: str, stop: threading.Event
+) -> Iterator[Callable[[Any], Any]]:
+    """Yields a function that sends the module a line of JSON, and returns its answer."""
+    answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    reader, writer = os.pipe()
+    with (
+        ThreadPoolExecutor(1) as pool,
+        os.fdopen(reader),
+        os.fdopen(writer, "w", buffering=1) as questions,
+    ):
+        sink = cast("BinaryIO", _Lines(answers))
+        command = _module_command(module)
+        status = pool.submit(run, machine, command, stdout=sink, stdin=reader, stop=stop)
+        status.add_done_callback(lambda _: answers.put(b""))
+
+        def ask(question: Any) -> Any:
+            print(json.dumps(question), file=questions)
+            if not (answer := answers.get()):
+                raise UvmctlError("", status=status.result())  # the guest has said why
+            return json.loads(answer)
+
+        try:
+            yield ask
+        finally:
+            questions.close()
+            status.result()  # the kernel's complaint says more than any error that it caused
 
 
 def call(machine: Machine, module: str, *arguments: str) -> Any:
     """Runs one of our modules in the guest, and returns the JSON that it prints."""
     output = io.BytesIO()
-    status = run(machine, [sys.executable, "-P", "-m", module, *arguments], stdout=output)
+    status = run(machine, [*_module_command(module), *arguments], stdout=output)
     if status:
         raise UvmctlError("", status=status)  # the guest has said why
     return json.loads(output.getvalue())

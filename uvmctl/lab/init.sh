@@ -55,6 +55,8 @@ for kernel_files in /proc /sys /dev; do
     mount --rbind $kernel_files /guest$kernel_files
 done
 cp -R /lab/files/. /guest/run/lab
+# The driver's threads run at real-time priority, and throttling would change their order.
+echo -1 >/proc/sys/kernel/sched_rt_runtime_us
 ip link set lo up
 hostname lab
 

@@ -3,12 +3,13 @@
 import os
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-from uvmctl import tools
+from uvmctl import cache, tools
 from uvmctl.driver import build, kernel, source
 from uvmctl.errors import UvmctlError
-from uvmctl.lab import initramfs, standin
+from uvmctl.lab import initramfs, model, standin
 from uvmctl.text import MIB, format_bytes
 
 MIN_GPU_MEMORY = 32 * MIB
@@ -33,9 +34,17 @@ class LabOptions:
     gpu_memory: int = 1024 * MIB
     parameters: dict[str, str] = field(default_factory=dict)
     timeout_s: float | None = None
+    machine: str = "a5000"
+    cost_factors: dict[str, str] = field(default_factory=dict)
+    # For benchmarks: one CPU, and each page's first word stands for the page.
+    tags_only: bool = False
+    job_memory: int | None = None  # the most that is allocated; else three times gpu_memory
+
+    def model(self) -> model.Model:
+        return model.load(self.machine, self.gpu_memory, self.cost_factors)
 
 
-def _host_memory() -> int:
+def host_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
@@ -57,14 +66,23 @@ class Machine:
     """Downloads and builds whatever the cache lacks."""
 
     def __init__(self, options: LabOptions) -> None:
-        most = _host_memory() // 3
+        most = host_memory() // 3
         if not MIN_GPU_MEMORY <= options.gpu_memory <= most or options.gpu_memory % (2 * MIB):
             raise UvmctlError(
                 f"--gpu-memory must be a multiple of 2M, from {format_bytes(MIN_GPU_MEMORY)} "
                 f"to a third of this machine's memory ({format_bytes(most)})."
             )
+        # Video memory, and the job with its shadow copy. Only what is used costs.
+        job = (options.job_memory or 3 * options.gpu_memory) * (1 if options.tags_only else 2)
+        self.memory_bytes = min(options.gpu_memory + job * 33 // 32 + 1024 * MIB, host_memory())
+        if options.job_memory and self.memory_bytes == host_memory():
+            raise UvmctlError(
+                f"A job of {format_bytes(job)} and its GPU do not fit in this machine's memory. "
+                "Use a smaller stream or --gpu-memory."
+            )
         self._qemu = tools.find("qemu-system-x86_64")
         self.options = options
+        self.model = options.model()
         self.source = source.choose(options.source, options.driver_version) or source.from_package()
         self.kernel = kernel.from_packages()
         self._initramfs = initramfs.build(self.kernel)
@@ -76,6 +94,16 @@ class Machine:
             patched=not options.unpatched,
             debug=options.debug,
         )
+
+    @cached_property
+    def digest(self) -> str:
+        """Of everything that can change a run's result."""
+        modules = self.standin.folder.name, self.driver.build_id
+        return cache.digest(*modules, self.softgpu_parameters(), self.driver_parameters())
+
+    def softgpu_parameters(self) -> str:
+        run = {"seed": self.options.seed, "tags_only": int(self.options.tags_only)}
+        return " ".join(f"{k}={v}" for k, v in (self.model.module_parameters() | run).items())
 
     def driver_parameters(self) -> str:
         """The kernel would ignore an unknown name, so they are checked here."""
@@ -89,17 +117,17 @@ class Machine:
             if not re.fullmatch(r"[\w.,-]+", value):
                 raise UvmctlError(f"{value!r} is no value for {name}. Give a number or a word.")
         defaults = {"uvm_enable_debug_procfs": "1", "uvm_leak_checker": "1"}
+        defaults["uvm_perf_fault_batch_count"] = str(self.model.fault_batch)
         return " ".join(f"{k}={v}" for k, v in (defaults | self.options.parameters).items())
 
     def command(self, run_folder: Path, working_directory: Path) -> list[str]:
-        # Video memory, and a job three times its size with a shadow copy. Only what is used costs.
-        memory = min(7 * self.options.gpu_memory + 1024 * MIB, _host_memory())
         # Westmere is the simplest CPU that NumPy's wheels accept, and so the quickest to emulate.
         cpu = ["-accel", "kvm", "-cpu", "host"] if _can_use_kvm() else ["-cpu", "Westmere"]
         return [
             *(self._qemu, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
             *("-machine", "q35,sata=off,smbus=off,i8042=off", *cpu),
-            *("-smp", "2", "-m", str(memory // MIB), "-nic", "none", "-device", "pci-testdev"),
+            *("-smp", "1" if self.options.tags_only else "2", "-m", str(self.memory_bytes // MIB)),
+            *("-nic", "none", "-device", "pci-testdev"),
             *("-kernel", str(self.kernel.image), "-initrd", str(self._initramfs)),
             *("-append", " ".join(_KERNEL_ARGUMENTS)),
             *("-chardev", f"file,id=log,path={_quote(run_folder / 'kernel.log')}"),

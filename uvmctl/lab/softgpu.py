@@ -4,7 +4,9 @@ import ctypes
 import errno
 import fcntl
 import os
-from ctypes import c_uint8, c_uint32, c_uint64
+from collections.abc import Sequence
+from ctypes import c_int32, c_uint8, c_uint32, c_uint64
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -36,13 +38,36 @@ class BufferArgs(ctypes.Structure):
     _fields_ = (("address", c_uint64), ("bytes", c_uint64))
 
 
+class Call(ctypes.Structure):
+    _fields_ = (("argument", c_uint64), ("command", c_uint32), ("kernel", c_uint32))
+
+
 class RunArgs(ctypes.Structure):
-    _fields_ = (("rows", c_uint64), ("row_count", c_uint32), ("on_host", c_uint32))
+    _fields_ = (
+        *((name, c_uint64) for name in ("rows", "calls", "kernel_ps", "cap_ps")),
+        ("row_count", c_uint32),
+        ("call_count", c_uint32),
+        ("uvm_descriptor", c_int32),
+        ("launches", c_uint32),
+        *((name, c_uint64) for name in ("time_ps", "host_cpu_ps", "truncated")),
+    )
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Modelled."""
+
+    time_s: float
+    kernel_times_s: list[float]
+    host_cpu_s: float
+    truncated: bool
 
 
 INFO = ioctl.number(ioctl.READ, ord("S"), 0, Info)
 ADD_BUFFER = ioctl.number(ioctl.WRITE, ord("S"), 1, BufferArgs)
-RUN = ioctl.number(ioctl.WRITE, ord("S"), 2, RunArgs)
+RUN = ioctl.number(ioctl.READ | ioctl.WRITE, ord("S"), 2, RunArgs)
+
+_PS_PER_S = 1e12
 
 _FAILURES = {
     errno.EILSEQ: "Managed memory held a wrong byte; the kernel log says where.",
@@ -59,7 +84,7 @@ class SoftGpu:
         self._descriptor = os.open(SOFTGPU_DEVICE, os.O_RDWR)
         self.space = uvm.AddressSpace(bytes(self.info().uuid), self.info().client)
         self.addresses: dict[str, int] = {}
-        self._sizes: dict[str, int] = {}
+        self.sizes: dict[str, int] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -87,23 +112,42 @@ class SoftGpu:
     def allocate(self, buffers: dict[str, int]) -> None:
         """The host writes every byte of each."""
         for name, size in buffers.items():
-            self.addresses[name], self._sizes[name] = self.space.allocate(size), size
+            self.addresses[name], self.sizes[name] = self.space.allocate(size), size
             self._ioctl(ADD_BUFFER, BufferArgs(self.addresses[name], size))
 
-    def _run_rows(self, rows: Rows, on_host: bool) -> None:
-        self._ioctl(RUN, RunArgs(rows.ctypes.data, len(rows), on_host))
+    def run_rows(
+        self, rows: Rows, requests: Sequence[tuple[int, uvm.Request]] = (), cap_s: float = 0
+    ) -> Timing:
+        """Each request is made before the launch whose number it has. Both are in order."""
+        calls = (Call * len(requests))(
+            *(Call(ctypes.addressof(r.argument), r.number, kernel) for kernel, r in requests)
+        )
+        kernel_ps = np.empty(len(rows), np.uint64)
+        arrays = rows.ctypes.data, ctypes.addressof(calls), kernel_ps.ctypes.data
+        run = RunArgs(*arrays, int(cap_s * _PS_PER_S), len(rows), len(calls), self.space.descriptor)
+        self._ioctl(RUN, run)
+        for _, request in requests:
+            request.reply()
+        kernel_times_s = (kernel_ps[: run.launches] / _PS_PER_S).tolist()
+        time_s, host_cpu_s = run.time_ps / _PS_PER_S, run.host_cpu_ps / _PS_PER_S
+        return Timing(time_s, kernel_times_s, host_cpu_s, bool(run.truncated))
 
-    def run(self, stream: Stream) -> None:
+    def run(self, stream: Stream) -> Timing:
         """The stream's buffers must have been allocated."""
-        allocated = list(self.addresses)
-        indices = np.array([allocated.index(name) for name in stream.buffers])
-        for rows, on_host in stream.launches():
-            rows["buffer"] = indices[rows["buffer"]]
-            self._run_rows(rows, on_host)
+        allocated, rows = list(self.addresses), stream.rows()
+        rows["buffer"] = np.array([allocated.index(n) for n in stream.buffers])[rows["buffer"]]
+        return self.run_rows(rows)
 
-    def verify(self) -> None:
-        """The host reads every byte back."""
+    def verify(self, cta: int = HOST) -> None:
+        """Reads every byte back: from the host, or else from that thread block."""
         stream = Stream()
-        for name, size in self._sizes.items():
-            stream.add(kernel=0, cta=HOST, buffer=name, offset=0, size=size)
+        for name, size in self.sizes.items():
+            stream.add(kernel=0, cta=cta, buffer=name, offset=0, size=size)
         self.run(stream)
+
+    def verify_in_place(self) -> None:
+        """The GPU reads every page where it lies, which is far quicker than moving it."""
+        for name, size in self.sizes.items():
+            span = {"requestedBase": self.addresses[name], "length": size}
+            self.space.call("SET_ACCESSED_BY", accessedByUuid=self.space.gpu_uuid, **span)
+        self.verify(cta=0)

@@ -17,6 +17,7 @@ CPU_UUID = bytes.fromhex("a65e0f4ed7d47ba25047412c142a7773")
 
 _NOTHING_TO_DO = 0x10006
 _MAP_FIXED_NOREPLACE = 0x100000
+_NEWER_FIELDS = ("cpuNumaNode", "preferredCpuNumaNode")  # than driver 535
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_long
@@ -32,23 +33,58 @@ def _layouts() -> dict[str, dict[str, list[int]]]:
     return layouts
 
 
+class Request:
+    """One ioctl and its argument."""
+
+    def __init__(self, command: str, **fields: int | bytes) -> None:
+        self._command = f"UVM_{command}"
+        self._layout = dict(_layouts()[self._command])
+        self.number, size = self._layout.pop(".")
+        self.argument = ctypes.create_string_buffer(size)
+        for name, value in fields.items():
+            if name in _NEWER_FIELDS and name not in self._layout:
+                continue
+            offset, width = self._layout[name]
+            if isinstance(value, int):
+                value = value.to_bytes(width, "little", signed=value < 0)
+            ctypes.memmove(ctypes.addressof(self.argument) + offset, value, width)
+
+    def reply(self) -> dict[str, int]:
+        """Every field, as an unsigned number."""
+        raw = self.argument.raw
+        reply = {
+            name: int.from_bytes(raw[at : at + n], "little")
+            for name, (at, n) in self._layout.items()
+        }
+        if (status := reply["rmStatus"]) not in (0, _NOTHING_TO_DO):
+            raise UvmctlError(f"The driver answered {self._command} with status {status:#x}.")
+        return reply
+
+    def send(self, descriptor: int) -> dict[str, int]:
+        fcntl.ioctl(descriptor, self.number, self.argument)
+        return self.reply()
+
+
 def call(descriptor: int, command: str, **fields: int | bytes) -> dict[str, int]:
-    """Returns every field of the reply as an unsigned number."""
-    layout = dict(_layouts()[f"UVM_{command}"])
-    number, size = layout.pop(".")
-    buffer = bytearray(size)
-    for name, value in fields.items():
-        offset, width = layout[name]
-        if isinstance(value, int):
-            value = value.to_bytes(width, "little", signed=value < 0)
-        buffer[offset : offset + width] = value
-    fcntl.ioctl(descriptor, number, buffer)
-    reply = {
-        name: int.from_bytes(buffer[at : at + n], "little") for name, (at, n) in layout.items()
-    }
-    if reply["rmStatus"] not in (0, _NOTHING_TO_DO):
-        raise UvmctlError(f"The driver answered UVM_{command} with status {reply['rmStatus']:#x}.")
-    return reply
+    return Request(command, **fields).send(descriptor)
+
+
+def migration(address: int, size: int, destination: bytes) -> Request:
+    """Like cudaMemPrefetchAsync, but waits."""
+    node = 0 if destination == CPU_UUID else -1
+    return Request(
+        "MIGRATE", base=address, length=size, destinationUuid=destination, cpuNumaNode=node
+    )
+
+
+def zero_copy_advice(address: int, size: int, gpu_uuid: bytes) -> list[Request]:
+    span = {"requestedBase": address, "length": size}
+    return [
+        Request(
+            "SET_PREFERRED_LOCATION", preferredLocation=CPU_UUID, preferredCpuNumaNode=-1, **span
+        ),
+        Request("SET_ACCESSED_BY", accessedByUuid=gpu_uuid, **span),
+    ]
 
 
 def fetched_faults() -> int | None:
@@ -62,43 +98,44 @@ def fetched_faults() -> int | None:
 class AddressSpace:
     """One process's managed memory on one GPU."""
 
-    # Fixed addresses keep traces comparable from run to run.
-    _next_address = 0x2000_0000_0000
+    # Fixed addresses make runs repeat. They start over whenever the process has none mapped.
+    _FIRST_ADDRESS = _next_address = 0x2000_0000_0000
+    _mapped = 0
 
     def __init__(self, gpu_uuid: bytes, client: int) -> None:
         self.gpu_uuid = gpu_uuid
         self._mappings: dict[int, int] = {}
-        self._descriptor = os.open("/dev/nvidia-uvm", os.O_RDWR)
+        self.descriptor = os.open("/dev/nvidia-uvm", os.O_RDWR)
         self._mm_descriptor = os.open("/dev/nvidia-uvm", os.O_RDWR)
         self.call("INITIALIZE")
-        call(self._mm_descriptor, "MM_INITIALIZE", uvmFd=self._descriptor)
+        call(self._mm_descriptor, "MM_INITIALIZE", uvmFd=self.descriptor)
         self.call("REGISTER_GPU", gpu_uuid=gpu_uuid, rmCtrlFd=-1, hClient=client)
         self.call("REGISTER_GPU_VASPACE", gpuUuid=gpu_uuid, rmCtrlFd=-1, hClient=client)
         self.call("REGISTER_CHANNEL", gpuUuid=gpu_uuid, rmCtrlFd=-1, hClient=client)
 
     def call(self, command: str, **fields: int | bytes) -> dict[str, int]:
-        return call(self._descriptor, command, **fields)
+        return call(self.descriptor, command, **fields)
 
     def allocate(self, size: int) -> int:
         """Like cudaMallocManaged. The driver wants the file offset to equal the address."""
-        address = AddressSpace._next_address
-        AddressSpace._next_address += -(-size // BLOCK) * BLOCK
+        address = AddressSpace._next_address if AddressSpace._mapped else self._FIRST_ADDRESS
+        AddressSpace._next_address = address + -(-size // BLOCK) * BLOCK
         protection, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED_NOREPLACE
-        if _libc.mmap(address, size, protection, flags, self._descriptor, address) != address:
+        if _libc.mmap(address, size, protection, flags, self.descriptor, address) != address:
             raise UvmctlError(f"Cannot map managed memory: {os.strerror(ctypes.get_errno())}.")
         self._mappings[address] = size
+        AddressSpace._mapped += 1
         return address
 
     def free(self, address: int) -> None:
         _libc.munmap(address, self._mappings.pop(address))
+        AddressSpace._mapped -= 1
 
     def migrate(self, address: int, size: int, destination: bytes) -> None:
-        """Like cudaMemPrefetchAsync, but waits."""
-        node = {"cpuNumaNode": -1 if destination != CPU_UUID else 0}
-        self.call("MIGRATE", base=address, length=size, destinationUuid=destination, **node)
+        migration(address, size, destination).send(self.descriptor)
 
     def close(self) -> None:
         for address in list(self._mappings):
             self.free(address)
         os.close(self._mm_descriptor)
-        os.close(self._descriptor)
+        os.close(self.descriptor)

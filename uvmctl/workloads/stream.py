@@ -80,10 +80,15 @@ class Stream:
         self.reserve(buffer, int(ends.max(initial=0)))
         self.extend(rows)
 
-    def launches(self) -> Iterator[tuple[Rows, bool]]:
-        """Yields each launch's rows by block and thread, and whether they are the host's."""
+    def rows(self) -> Rows:
+        """A copy, by launch, block and thread. The host has one thread, whatever its rows say."""
         rows = np.concatenate([np.empty(0, ROW), *self._parts])
-        rows = rows.take(np.lexsort((rows["thread"], rows["cta"], rows["kernel"])))
+        rows["thread"][rows["cta"] == HOST] = 0
+        return rows.take(np.lexsort((rows["thread"], rows["cta"], rows["kernel"])))
+
+    def launches(self) -> Iterator[tuple[Rows, bool]]:
+        """Yields each launch's rows, and whether they are the host's."""
+        rows = self.rows()
         turns = rows["kernel"].astype(np.int64) * 2 + (rows["cta"] != HOST)
         for launch in np.split(rows, np.flatnonzero(np.diff(turns)) + 1):
             if len(launch):

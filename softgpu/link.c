@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: MIT
+/* Bandwidth: each direction of the link, and video memory. Each call returns when it is done. */
+#include "softgpu.h"
+
+struct resource_time {
+    u64 free_ps;      /* when everything asked of it so far has passed */
+    u64 copy_free_ps; /* when the copies have */
+};
+
+static struct resource_time resources[SOFTGPU_PATHS];
+
+u64 softgpu_bytes_ps(u64 bytes, u64 kib_ps)
+{
+    return DIV_ROUND_UP(bytes * kib_ps, SZ_1K);
+}
+
+u64 softgpu_reserve_for_cores(enum softgpu_path path, u64 ps)
+{
+    struct resource_time *resource = &resources[path];
+
+    return resource->free_ps = max(resource->free_ps, softgpu.now_ps) + ps;
+}
+
+/* Copies queue behind one another, but share evenly with what the cores have queued. */
+u64 softgpu_reserve_for_copy(enum softgpu_path path, u64 ps)
+{
+    struct resource_time *resource = &resources[path];
+    u64 start_ps = max(resource->copy_free_ps, softgpu.now_ps);
+    u64 backlog_ps = max(resource->free_ps, start_ps) - start_ps;
+
+    resource->free_ps = start_ps + backlog_ps + ps;
+    return resource->copy_free_ps = start_ps + ps + min(ps, backlog_ps);
+}
+
+u64 softgpu_link_free_ps(void)
+{
+    return max(resources[SOFTGPU_TO_GPU].free_ps, resources[SOFTGPU_TO_HOST].free_ps);
+}
