@@ -1,0 +1,58 @@
+import json
+
+import pytest
+
+from uvmctl.bench import calibration
+from uvmctl.lab.machine import LabOptions
+
+pytestmark = pytest.mark.lab
+
+MIB = 1 << 20
+BASELINES = ["unpatched", "unpatched-prefetch", "unpatched-zerocopy"]
+
+
+def results(uvmctl, *arguments):
+    outcome = uvmctl("bench", "--json", *arguments)
+    assert outcome.returncode == 0, outcome.stderr
+    return json.loads(outcome.stdout)["results"], outcome.stderr
+
+
+def test_the_stock_driver_reproduces_the_published_measurements():
+    figures = list(calibration.figures(LabOptions()))
+    assert len(figures) == 32
+    assert [each for each in figures if abs(each.error) > calibration.TOLERANCE] == []
+
+
+def test_a_users_stream_runs_under_each_kind_of_contender(uvmctl, tmp_path):
+    rows = [f"{k},{c},x,{c * MIB},{MIB},0,1,r" for k in range(2) for c in range(96)]
+    header = "kernel,cta,buffer,offset,bytes,stride,count,op"
+    (tmp_path / "my scan.csv").write_text("\n".join([header, *rows]))
+    command = ["--stream", "my scan.csv", "--oversub", "150", "--cap", "0"]
+    command += [f"--policy={name}" for name in (*BASELINES, "ariadne", "ariadne-released")]
+
+    first, _ = results(uvmctl, *command, "--fresh")
+    by_policy = {result["policy"]: result for result in first}
+    for result in first:
+        assert (result["workload"], result["oversub"]) == ("my scan", 150)
+        assert (result["clock"], result["verified"], result["truncated"]) == ("modelled", 1, 0)
+        assert result["floor_s"] == pytest.approx((96 + 32) * MIB / 25e9)
+        assert result["time_s"] >= sum(result["kernel_times_s"]) > result["floor_s"]
+    zero_copy = by_policy["unpatched-zerocopy"]
+    assert [zero_copy[key] for key in ("faults", "h2d_bytes", "remote_bytes")] == [0, 0, 192 * MIB]
+    assert by_policy["unpatched-prefetch"]["h2d_bytes"] > by_policy["unpatched"]["h2d_bytes"]
+    assert by_policy["ariadne"]["time_s"] <= by_policy["ariadne-released"]["time_s"]
+
+    stored, narration = results(uvmctl, *command, "--plot", "times.svg")
+    assert (stored, "Measuring" in narration) == (first, False)
+    assert "<svg" in (tmp_path / "times.svg").read_text()
+    assert "modelled" in uvmctl("bench", *command).stdout
+
+
+def test_runs_repeat_for_a_seed_and_only_baselines_are_cut_short(uvmctl):
+    command = ["--workload=atax", "--oversub=175", "--gpu-memory=64M", "--cap=2", "--fresh"]
+    command += ["--policy=unpatched", "--policy=ariadne"]
+    first, again, other = (results(uvmctl, *command, f"--seed={seed}")[0] for seed in (1, 1, 2))
+    assert first == again
+    assert [run["time_s"] for run in first] != [run["time_s"] for run in other]
+    assert [run["truncated"] for run in first] == [True, False]
+    assert first[1]["time_s"] > 2 * first[1]["floor_s"]
