@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from uvmctl.workloads import catalog
@@ -50,3 +52,12 @@ def test_gcn_gathers_one_feature_row_per_edge(tmp_path):
     assert row_bytes == 10 * MIB
     assert (gathers["thread"] // 32).tolist() == [0, 0, 2]
     assert (gathers["offset"] // row_bytes).tolist() == [1, 2, 1]
+
+
+def test_threads_can_plan_one_workload_at_once():
+    def rows(mebibytes):
+        return catalog.load("gcn").plan(mebibytes << 20, None).stream.rows().tobytes()
+
+    sizes = range(100, 116)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(rows, sizes)) == [rows(size) for size in sizes]

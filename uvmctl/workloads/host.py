@@ -1,7 +1,9 @@
 """Runs kernels on the host, compiled as C: for their access stream, or for their result."""
 
+import contextlib
 import ctypes
 import enum
+import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -17,6 +19,7 @@ BLOCK_THREADS = 256
 
 _FLAGS = ("-std=gnu11", "-O2", "-Wall", "-Werror", "-fPIC", "-fno-strict-aliasing")
 _POISON = 0x7FFFFFFF
+_ONE_LAUNCH_AT_A_TIME = threading.Lock()  # a library keeps its launch in static variables
 # Buffers with no data lie this far apart, where any real access would crash rather than mislead.
 _UNMAPPED_SPACING = 1 << 57
 _FAILURES = {
@@ -68,7 +71,7 @@ def libraries() -> Path:
 
 
 class Kernels:
-    """One workload's library. It runs one launch at a time."""
+    """One workload's library."""
 
     def __init__(self, name: str, folder: Path | None = None) -> None:
         self._library = ctypes.CDLL(str((folder or libraries()) / f"{name}.so"))
@@ -132,13 +135,12 @@ class Kernels:
         """Returns the launch's rows and its number of threads."""
         buffers = np.array(table, np.int64)
         state = _Launch(mode, buffers.ctypes.data, len(buffers), lane_flop_ns)
-        self._library.host_begin(ctypes.byref(state))
-        try:
+        with _ONE_LAUNCH_AT_A_TIME, contextlib.ExitStack() as stack:
+            self._library.host_begin(ctypes.byref(state))
+            stack.callback(self._library.host_end)
             getattr(self._library, launch.kernel)(*map(ctypes.c_int64, launch.values(addresses)))
             if state.failure:
                 raise UvmctlError(_FAILURES[state.failure].format(launch.kernel))
             rows = np.empty(state.row_count, ROW)
             ctypes.memmove(rows.ctypes.data, state.rows, rows.nbytes)
             return rows, state.threads
-        finally:
-            self._library.host_end()
