@@ -17,6 +17,7 @@
     VALUE(launch_ps)                                                                               \
     VALUE(vram_kib_ps)                                                                             \
     VALUE(vram_latency_ps)                                                                         \
+    VALUE(nominal_link_mb_s) /* only reported */                                                   \
     VALUE(link_kib_ps)                                                                             \
     VALUE(remote_kib_ps)                                                                           \
     VALUE(remote_request_ps)                                                                       \

@@ -76,7 +76,8 @@ NV_STATUS nvUvmInterfaceGetGpuInfo(const NvProcessorUuid *uuid, const UvmGpuClie
         .tpcCount = model.sm_count / 2,
         .maxTpcPerGpcCount = SMS_PER_GPC / 2,
         .sysmemLink = UVM_LINK_TYPE_PCIE,
-        .sysmemLinkRateMBps = SZ_1K * 1000000 / model.link_kib_ps,
+        /* In the driver's seconds. */
+        .sysmemLinkRateMBps = model.nominal_link_mb_s * model.ps_per_driver_ns / PS_PER_NS,
     };
     return NV_OK;
 }

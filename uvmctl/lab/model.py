@@ -47,7 +47,8 @@ class Model:
 
     def module_parameters(self) -> dict[str, int]:
         """Those of softgpu/model.h that describe the machine."""
-        values = {name: self.constants[name] for name in ("sm_count", "host_cores")}
+        unscaled = ("sm_count", "host_cores", "nominal_link_mb_s")
+        values = {name: self.constants[name] for name in unscaled}
         for name, value in self.constants.items():
             if name.endswith("_ns"):
                 values[name.removesuffix("_ns") + "_ps"] = value * 1000
