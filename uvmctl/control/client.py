@@ -53,7 +53,8 @@ def _call(number: int, argument: ctypes.Structure | int = 0) -> None:
         with DEVICE.open("rb", buffering=0) as device:
             fcntl.ioctl(device, number, argument)
     except OSError as error:
-        if error.errno == errno.EINVAL and number == abi.GET_INFO:
+        # An unknown ioctl gets EINVAL from driver 550, and ENOSYS from 580.
+        if error.errno in (errno.EINVAL, errno.ENOSYS) and number == abi.GET_INFO:
             raise UnpatchedError from None
         if error.errno in _FAILURES:
             raise UvmctlError(_FAILURES[error.errno]) from None
