@@ -146,6 +146,10 @@ class Gpu:
             )
         return int(address)
 
+    def allocate_pinned(self, size: int) -> int:
+        """Host memory that kernels reach at the same address."""
+        return int(self._call("cuMemAllocHost", size))
+
     def allocate_managed(self, size: int) -> int:
         flags = int(self._api.CUmemAttach_flags.CU_MEM_ATTACH_GLOBAL)
         return int(self._call("cuMemAllocManaged", size, flags))
