@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The GPU's shape and costs, as module parameters. uvmctl/lab/profiles/ has values and sources. */
+/* The GPU's shape and costs, as module parameters. uvmctl/lab/profiles.toml has the values. */
 #ifndef SOFTGPU_MODEL_H
 #define SOFTGPU_MODEL_H
 
