@@ -14,15 +14,21 @@
 /* A waiting driver looks again after this long, in case it waits for something but the GPU. */
 #define SPIN_PS (100000 * PS_PER_NS)
 
+/* Repeated readings creep on, or a driver that polls for a moment to pass would poll for ever. */
 WRAP(void, ktime_get_raw_ts64, struct timespec64 *time)
 {
-    *time =
-        ns_to_timespec64((READ_ONCE(softgpu.now_ps) + softgpu_debt_ps()) / model.ps_per_driver_ns);
+    static u64 last_ns, repeats;
+    u64 ns = (READ_ONCE(softgpu.now_ps) + softgpu_debt_ps()) / model.ps_per_driver_ns;
+
+    repeats = ns == last_ns ? repeats + 1 : 0;
+    last_ns = ns;
+    *time = ns_to_timespec64(ns + repeats);
 }
 
 WRAP(void, usleep_range_state, unsigned long least_us, unsigned long most_us, unsigned int state)
 {
-    softgpu_sleep(least_us * NSEC_PER_USEC * model.ps_per_driver_ns, SOFTGPU_WAKE_ON_TIME);
+    softgpu_sleep(least_us * NSEC_PER_USEC * model.ps_per_driver_ns + model.wake_ps,
+                  SOFTGPU_WAKE_ON_TIME);
 }
 
 /* The driver's own function, in which it busy-waits for the GPU. */
