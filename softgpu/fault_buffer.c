@@ -126,6 +126,12 @@ void softgpu_interrupt(void)
     interrupt_ps = NEVER;
 }
 
+/* The driver reads GET back only when it resumes. */
+void softgpu_fault_buffer_settle(void)
+{
+    WRITE_ONCE(registers.get, get_index());
+}
+
 NV_STATUS nvUvmInterfaceInitFaultInfo(uvmGpuDeviceHandle device, UvmGpuFaultInfo *info)
 {
     memset(info, 0, sizeof(*info));

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Interface calls that register the GPU and describe it. */
+#include <linux/delay.h>
+
 #include "softgpu.h"
 
 #include "clc56f.h"
@@ -19,23 +21,44 @@ NV_STATUS nvUvmInterfaceSessionCreate(uvmGpuSessionHandle *session, UvmPlatformI
 }
 EXPORT_SYMBOL(nvUvmInterfaceSessionCreate);
 
-static void set_top_half(uvmEventIsrTopHalf_t top_half)
+/* Under the lock of the module's parameters. */
+static struct UvmOpsUvmEvents driver;
+
+static void set_callbacks(struct UvmOpsUvmEvents callbacks)
 {
+    kernel_param_lock(THIS_MODULE);
+    driver = callbacks;
+    kernel_param_unlock(THIS_MODULE);
+
     mutex_lock(&softgpu.lock);
-    softgpu.top_half = top_half;
+    softgpu.top_half = callbacks.isrTopHalf;
     mutex_unlock(&softgpu.lock);
 }
 
+static int suspend_for(const char *text, const struct kernel_param *unused)
+{
+    u16 ms;
+
+    if (kstrtou16(text, 10, &ms))
+        return -EINVAL;
+    if (!driver.suspend || driver.suspend() != NV_OK)
+        return -EIO;
+    msleep(ms);
+    softgpu_fault_buffer_settle();
+    return driver.resume() == NV_OK ? 0 : -EIO;
+}
+module_param_call(suspend_ms, suspend_for, NULL, NULL, 0200);
+
 NV_STATUS nvUvmInterfaceRegisterUvmCallbacks(struct UvmOpsUvmEvents *callbacks)
 {
-    set_top_half(callbacks->isrTopHalf);
+    set_callbacks(*callbacks);
     return NV_OK;
 }
 EXPORT_SYMBOL(nvUvmInterfaceRegisterUvmCallbacks);
 
 void nvUvmInterfaceDeRegisterUvmOps(void)
 {
-    set_top_half(NULL);
+    set_callbacks((struct UvmOpsUvmEvents){0});
 }
 EXPORT_SYMBOL(nvUvmInterfaceDeRegisterUvmOps);
 

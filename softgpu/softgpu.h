@@ -189,6 +189,7 @@ void softgpu_faults_replayed(void);
 u32 softgpu_faults_newly_fetched(void);
 u64 softgpu_interrupt_time(void);
 void softgpu_interrupt(void);
+void softgpu_fault_buffer_settle(void);
 
 /* cores.c: launch is called without the lock */
 int softgpu_launch(struct softgpu_client *client, const struct softgpu_row *rows, u32 count,
