@@ -71,7 +71,7 @@ void uvmctl_hook_batch_end(uvm_fault_service_batch_context_t *batch)
 static void sample(struct uvmctl_block *block, const uvm_fault_buffer_entry_t *fault,
                    bool duplicate)
 {
-    struct uvmctl_gpu *gpu = block->gpu;
+    struct uvmctl_gpu *gpu = block->region->gpu;
 
     uvmctl_stall_open(block, fault);
     gpu->view.now_ns = max_t(u64, gpu->view.now_ns, fault->timestamp);
@@ -81,38 +81,33 @@ static void sample(struct uvmctl_block *block, const uvm_fault_buffer_entry_t *f
 }
 
 /* Starts the workers on a block that the policy is likely to migrate. */
-static void run_ahead(struct uvmctl_block *block, u32 faulted_slices, bool next_in_line)
+static void populate_ahead(struct uvmctl_block *block, u32 faulted_slices, bool next_in_line)
 {
-    struct uvmctl_gpu *gpu = block->gpu;
+    struct uvmctl_gpu *gpu = block->region->gpu;
     const struct uvmctl_setting *setting = &gpu->batch.setting;
     struct uvmctl_decision decision;
 
-    if (!setting->policy->decide || block->view.place == UVMCTL_REMOTE)
+    if (!setting->policy->decide || setting->policy->plan || block->view.place == UVMCTL_REMOTE)
         return;
     decision = setting->policy->decide(setting->values, &gpu->view, &block->view);
     if (decision.remote_ns)
         return;
 
     gpu->blocks_coming += block->view.place != UVMCTL_RESIDENT;
-    if (gpu->batch.tuning.populate_ahead && !next_in_line) {
-        block->populate_slices = decision.whole_block ? U32_MAX : faulted_slices;
-        list_move_tail(&block->to_populate, &gpu->to_populate);
-        uvmctl_gpu_queue(gpu, &gpu->populate_work);
-    }
+    if (gpu->batch.tuning.workers && !next_in_line)
+        uvmctl_errand_add(block, UVMCTL_ERRAND_POPULATE,
+                          decision.whole_block ? U32_MAX : faulted_slices);
 }
 
 static void survey_block(struct uvmctl_block *block, uvm_va_block_t *va_block,
                          uvm_fault_buffer_entry_t **faults, u32 count, bool next_in_line)
 {
-    struct uvmctl_gpu *gpu = block->gpu;
+    struct uvmctl_gpu *gpu = block->region->gpu;
     uvm_fault_buffer_entry_t *merged;
     u32 slices = 0, i;
 
     spin_lock(&gpu->lock);
-    if (!block->pinned) {
-        block->start = va_block->start;
-        block->bytes = uvm_va_block_size(va_block);
-    }
+    uvmctl_block_locate(block, va_block);
     for (i = 0; i < count; i++) {
         sample(block, faults[i], i && faults[i]->fault_address == faults[i - 1]->fault_address);
         list_for_each_entry(merged, &faults[i]->merged_instances_list, merged_instances_list)
@@ -120,10 +115,17 @@ static void survey_block(struct uvmctl_block *block, uvm_va_block_t *va_block,
         slices |= BIT(faults[i]->fault_address % UVM_VA_BLOCK_SIZE / UVMCTL_SLICE_BYTES);
     }
     uvmctl_block_set_sharing(block, uvmctl_sharing_degree(&block->history));
-    if (block->view.place == UVMCTL_EVICTED)
-        block->view.return_ns = gpu->view.now_ns - min(block->view.left_ns, gpu->view.now_ns);
-    run_ahead(block, slices, next_in_line);
+    if (block->view.place == UVMCTL_EVICTED) {
+        u64 away_ns = gpu->view.now_ns - min(block->view.left_ns, gpu->view.now_ns);
+
+        block->view.return_us =
+            min_t(u64, DIV_ROUND_UP(away_ns, NSEC_PER_USEC), UVMCTL_NO_RETURN - 1);
+    }
+    populate_ahead(block, slices, next_in_line);
     spin_unlock(&gpu->lock);
+
+    if (gpu->batch.setting.policy->plan)
+        uvmctl_plan(block, va_block, faults, count);
 }
 
 static void begin_process(struct uvmctl_gpu *gpu, struct uvmctl_process *process)
@@ -143,9 +145,11 @@ static void begin_process(struct uvmctl_gpu *gpu, struct uvmctl_process *process
     if (!setting->policy->decide)
         return;
     free = uvmctl_pmm_free_chunks(&gpu->uvm_gpu->pmm);
+    if (setting->policy->plan)
+        free += uvmctl_pmm_unused_chunks(&gpu->uvm_gpu->pmm);
     kept = tuning->reserve_blocks ? tuning->reserve_blocks + UVMCTL_EVICT_AHEAD : 0;
     spin_lock(&gpu->lock);
-    gpu->view.free_blocks = free - min(free, kept);
+    gpu->view.free_blocks = free - min(free, kept + gpu->blocks_promised);
     spin_unlock(&gpu->lock);
 }
 
@@ -163,6 +167,7 @@ void uvmctl_hook_survey(uvm_gpu_t *uvm_gpu, uvm_va_block_t *va_block,
     while (end < batch->num_coalesced_faults && faults[end]->va_space == va_space)
         end++;
     gpu->batch.surveyed = end;
+    gpu->batch.gpu_id = uvm_gpu->id;
     WRITE_ONCE(process->va_space, va_space);
     begin_process(gpu, process);
 

@@ -17,7 +17,7 @@ struct uvmctl_block *uvmctl_block_find(uvm_va_block_t *va_block, struct uvmctl_g
 {
     struct uvmctl_block *block = uvmctl_block_first(va_block);
 
-    while (block && block->gpu != gpu)
+    while (block && block->region->gpu != gpu)
         block = block->next;
     return block;
 }
@@ -33,14 +33,15 @@ struct uvmctl_block *uvmctl_block_attach(uvm_va_block_t *va_block, struct uvmctl
     if (!block)
         return NULL;
 
-    block->gpu = gpu;
-    block->process = uvmctl_process_of(uvm_va_block_get_va_space(va_block));
-    kref_get(&block->process->kref);
+    block->region = uvmctl_region_get(va_block, gpu);
+    if (!block->region) {
+        kfree(block);
+        return NULL;
+    }
     block->root = U32_MAX;
-    block->view.return_ns = UVMCTL_NEVER;
+    block->stall_slot = block->errand_slot = UVMCTL_NO_SLOT;
+    block->view.return_us = UVMCTL_NO_RETURN;
     timerqueue_init(&block->timer);
-    INIT_LIST_HEAD(&block->in_batch);
-    INIT_LIST_HEAD(&block->to_populate);
 
     spin_lock(&gpu->lock);
     gpu->block_count++;
@@ -53,16 +54,24 @@ struct uvmctl_block *uvmctl_block_attach(uvm_va_block_t *va_block, struct uvmctl
     return block;
 }
 
+/* Under the GPU's lock, like the next three. */
 void uvmctl_block_free(struct uvmctl_block *block)
 {
-    uvmctl_process_put(block->process);
+    uvmctl_region_put(block->region);
     kfree(block);
 }
 
-/* Under the GPU's lock, like the next. */
+void uvmctl_block_locate(struct uvmctl_block *block, uvm_va_block_t *va_block)
+{
+    if (block->pinned)
+        return;
+    block->first_page = va_block->start >> PAGE_SHIFT;
+    block->pages = uvm_va_block_num_cpu_pages(va_block);
+}
+
 void uvmctl_block_move(struct uvmctl_block *block, enum uvmctl_place place)
 {
-    struct uvmctl_gpu_view *view = &block->gpu->view;
+    struct uvmctl_gpu_view *view = &block->region->gpu->view;
 
     view->resident_blocks += (place == UVMCTL_RESIDENT) - (block->view.place == UVMCTL_RESIDENT);
     view->remote_blocks += (place == UVMCTL_REMOTE) - (block->view.place == UVMCTL_REMOTE);
@@ -71,7 +80,7 @@ void uvmctl_block_move(struct uvmctl_block *block, enum uvmctl_place place)
 
 void uvmctl_block_set_sharing(struct uvmctl_block *block, u8 sharing)
 {
-    struct uvmctl_gpu *gpu = block->gpu;
+    struct uvmctl_gpu *gpu = block->region->gpu;
 
     gpu->sharing_sum += sharing - block->view.sharing;
     gpu->view.mean_sharing_percent = gpu->sharing_sum * 100 / gpu->block_count;
@@ -80,30 +89,28 @@ void uvmctl_block_set_sharing(struct uvmctl_block *block, u8 sharing)
 
 static void detach(struct uvmctl_block *block, uvm_va_block_t *va_block)
 {
-    struct uvmctl_gpu *gpu = block->gpu;
-    bool orphaned;
+    struct uvmctl_gpu *gpu = block->region->gpu;
 
     spin_lock(&gpu->lock);
-    list_del(&block->in_batch);
-    list_del(&block->to_populate);
+    if (block->stall_slot != UVMCTL_NO_SLOT)
+        gpu->stalls[block->stall_slot].block = NULL;
+    uvmctl_errand_cancel(block);
     uvmctl_unrank(block);
     uvmctl_block_move(block, UVMCTL_ON_HOST);
     uvmctl_block_set_sharing(block, 0);
     gpu->block_count--;
 
     /* If it was split while pinned, the other part still has our mappings. */
-    orphaned = block->orphaned = block->pinned && block->bytes != uvm_va_block_size(va_block);
-    if (orphaned) {
+    block->orphaned = block->pinned && block->pages != uvm_va_block_num_cpu_pages(va_block);
+    if (block->orphaned) {
         uvmctl_pin(block, 0);
     } else {
         if (block->pinned)
-            uvmctl_count(block->process, remote_releases, 1);
+            uvmctl_count(block->region->process, remote_releases, 1);
         uvmctl_timer_cancel(block);
+        uvmctl_block_free(block);
     }
     spin_unlock(&gpu->lock);
-
-    if (!orphaned)
-        uvmctl_block_free(block);
 }
 
 void uvmctl_block_detach_all(uvm_va_block_t *va_block)

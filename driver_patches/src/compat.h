@@ -36,7 +36,13 @@
 #define uvmctl_is_confidential(uvm_gpu)                                                            \
     ((uvm_gpu)->parent->rm_info.gpuConfComputeCaps.mode != UVM_GPU_CONF_COMPUTE_MODE_NONE)
 
+/* Of a managed block, under its VA space's lock. */
+#define uvmctl_hints(va_block) uvm_va_range_get_policy((va_block)->va_range)
+#define uvmctl_range_start(va_block) ((va_block)->va_range->node.start)
+#define uvmctl_range_end(va_block) ((va_block)->va_range->node.end)
+
 #define uvmctl_replayable(parent) (&(parent)->fault_buffer_info.replayable)
+#define uvmctl_batch_size(parent) ((parent)->fault_buffer_info.max_batch_size)
 #define uvmctl_batch_parent(batch)                                                                 \
     container_of(batch, uvm_parent_gpu_t, fault_buffer_info.replayable.batch_service_context)
 

@@ -106,11 +106,11 @@ static void show_block(struct seq_file *file, uvm_va_block_t *va_block)
     struct uvmctl_block *block;
 
     for (block = uvmctl_block_first(va_block); block; block = block->next) {
-        spin_lock(&block->gpu->lock);
-        seq_printf(file, "%d %u %#llx %s %u %llu\n", pid_nr(block->process->pid), block->gpu->index,
-                   va_block->start, places[block->view.place], block->view.sharing,
-                   block->stall_ns);
-        spin_unlock(&block->gpu->lock);
+        spin_lock(&block->region->gpu->lock);
+        seq_printf(file, "%d %u %#llx %s %u %llu\n", pid_nr(block->region->process->pid),
+                   block->region->gpu->index, va_block->start, places[block->view.place],
+                   block->view.sharing, block->stall_ns);
+        spin_unlock(&block->region->gpu->lock);
     }
 }
 

@@ -37,8 +37,8 @@ void uvmctl_trace_action(const struct uvmctl_block *block, enum uvmctl_action ac
 
     if (!trace_uvmctl_decision_enabled())
         return;
-    event = uvmctl_event(UVMCTL_EVENT_DECISION, block->process, block->gpu->index, block->start,
-                         block->bytes);
+    event = uvmctl_event(UVMCTL_EVENT_DECISION, block->region->process, block->region->gpu->index,
+                         uvmctl_block_start(block), uvmctl_block_bytes(block));
     event.action = action;
     event.sharing = block->view.sharing;
     event.duration_ns = term_ns;

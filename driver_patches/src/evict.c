@@ -1,91 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* The order of eviction, and eviction ahead of need. */
+/* Records evictions, and evicts ahead of need. */
 #include "state.h"
 #include "trace.h"
 
-/* Bounds the time spent under PMM's spinlock. Past it, the stock order decides. */
-#define VICTIM_SCAN_LIMIT 32
-
-static void drop_rank(struct uvmctl_gpu *gpu, struct uvmctl_rank *rank)
-{
-    if (!rank->owner)
-        return;
-    timerqueue_del(&gpu->ranked, &rank->node);
-    rank->owner->root = U32_MAX;
-    rank->owner = NULL;
-}
-
-void uvmctl_unrank(struct uvmctl_block *block)
-{
-    if (block->root != U32_MAX)
-        drop_rank(block->gpu, &block->gpu->ranks[block->root]);
-}
-
-bool uvmctl_unrank_any(struct uvmctl_gpu *gpu)
-{
-    struct timerqueue_node *first = timerqueue_getnext(&gpu->ranked);
-
-    if (first)
-        drop_rank(gpu, container_of(first, struct uvmctl_rank, node));
-    return first;
-}
-
-/* Small blocks share a root chunk, which then has the rank of the latest to fault. */
-void uvmctl_rank(struct uvmctl_block *block, u32 root, u64 value)
-{
-    struct uvmctl_rank *rank = &block->gpu->ranks[root];
-
-    uvmctl_unrank(block);
-    drop_rank(block->gpu, rank);
-    block->root = root;
-    rank->owner = block;
-    rank->node.expires = min_t(u64, value, KTIME_MAX);
-    timerqueue_add(&block->gpu->ranked, &rank->node);
-}
-
-static uvm_gpu_chunk_t *lowest_ranked(struct uvmctl_gpu *gpu, uvm_pmm_gpu_t *pmm,
-                                      uvmctl_evictable_t evictable)
-{
-    struct timerqueue_node *node = timerqueue_getnext(&gpu->ranked);
-    u32 scanned;
-
-    for (scanned = 0; node && scanned < VICTIM_SCAN_LIMIT; scanned++) {
-        struct uvmctl_rank *rank = container_of(node, struct uvmctl_rank, node);
-        uvm_gpu_chunk_t *root = &pmm->root_chunks.array[rank - gpu->ranks].chunk;
-
-        node = timerqueue_iterate_next(node);
-        /* Evicting a block before its faults are replayed would only raise them again. */
-        if (!list_empty(&rank->owner->in_batch))
-            continue;
-        if (evictable(pmm, root))
-            return root;
-        drop_rank(gpu, rank);
-    }
-    return NULL;
-}
-
-/*
- * Moves the policy's victim to the head of the used list. A chunk that no policy has ranked
- * keeps its turn there, so memory under stock rules ages as it always did.
- */
-void uvmctl_order_victims(uvm_pmm_gpu_t *pmm, uvmctl_evictable_t evictable)
-{
-    struct list_head *used = &pmm->root_chunks.va_block_used;
-    uvm_gpu_chunk_t *victim = list_first_entry_or_null(used, uvm_gpu_chunk_t, list);
-    struct uvmctl_gpu *gpu = uvmctl_gpu_of(uvm_pmm_to_gpu(pmm));
-
-    if (!gpu || !victim)
-        return;
-    spin_lock(&gpu->lock);
-    if (gpu->uvm_gpu && !gpu->draining && gpu->ranks[victim->address / UVM_CHUNK_SIZE_MAX].owner)
-        victim = lowest_ranked(gpu, pmm, evictable) ?: victim;
-    spin_unlock(&gpu->lock);
-    list_move(&victim->list, used);
-}
-
 static void record_eviction(struct uvmctl_block *block, u64 now_ns)
 {
-    struct uvmctl_gpu *gpu = block->gpu;
+    struct uvmctl_gpu *gpu = block->region->gpu;
 
     spin_lock(&gpu->lock);
     uvmctl_unrank(block);
@@ -111,8 +31,8 @@ void uvmctl_hook_evicted(uvm_gpu_t *uvm_gpu, uvm_va_block_t *va_block, NV_STATUS
 
     /* Reading the GPU's clock crosses the bus. Within a batch, the last reading will do. */
     if (block)
-        record_eviction(block,
-                        READ_ONCE(block->gpu->batch.surveyed) ? 0 : uvmctl_gpu_time(uvm_gpu));
+        record_eviction(
+            block, READ_ONCE(block->region->gpu->batch.surveyed) ? 0 : uvmctl_gpu_time(uvm_gpu));
 
     if (trace_uvmctl_eviction_enabled()) {
         struct uvmctl_event event =
@@ -133,14 +53,15 @@ static u32 claim_eviction(struct uvmctl_gpu *gpu)
     /* On a GPU with little to evict, the fault path must still find a victim of its own. */
     if (gpu->evict_budget && gpu->reserve_blocks &&
         gpu->view.resident_blocks > 4 * (gpu->reserve_blocks + UVMCTL_EVICT_AHEAD)) {
-        target = gpu->reserve_blocks + min_t(u32, gpu->blocks_coming, UVMCTL_EVICT_AHEAD);
+        target = gpu->reserve_blocks +
+                 min_t(u32, gpu->blocks_coming + gpu->blocks_promised, UVMCTL_EVICT_AHEAD);
         gpu->evict_budget--;
     }
     spin_unlock(&gpu->lock);
     return target;
 }
 
-static bool step(struct uvmctl_gpu *gpu, uvm_gpu_t *uvm_gpu)
+static bool step(struct uvmctl_gpu *gpu, uvm_gpu_t *uvm_gpu, void *unused)
 {
     NV_STATUS status;
 
@@ -155,7 +76,7 @@ static bool step(struct uvmctl_gpu *gpu, uvm_gpu_t *uvm_gpu)
 
 void uvmctl_evict_work(struct work_struct *work)
 {
-    uvmctl_gpu_work(container_of(work, struct uvmctl_gpu, evict_work), step);
+    uvmctl_gpu_work(container_of(work, struct uvmctl_gpu, evict_work), step, NULL);
 }
 
 /* Each block that arrives renews the budget, so the evictor stops when the faults do. */

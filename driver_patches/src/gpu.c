@@ -4,6 +4,9 @@
 
 #include "state.h"
 
+/* PCIe 3 x16, for a GPU that reports none. */
+#define ASSUMED_LINK_MB_PER_S 15754
+
 /* Written under the global lock, once each. */
 static struct uvmctl_gpu *gpus[UVMCTL_MAX_GPUS];
 
@@ -32,7 +35,13 @@ void uvmctl_gpu_queue(struct uvmctl_gpu *gpu, struct work_struct *work)
         queue_work(uvmctl_workqueue, work);
 }
 
-static bool run_steps(struct uvmctl_gpu *gpu, bool (*step)(struct uvmctl_gpu *, uvm_gpu_t *))
+/* Whether the rules are still those of that generation. Exact only under the GPU's lock. */
+bool uvmctl_setting_is_current(const struct uvmctl_gpu *gpu, u32 generation)
+{
+    return !READ_ONCE(gpu->draining) && READ_ONCE(gpu->generation) == generation;
+}
+
+static bool run_steps(struct uvmctl_gpu *gpu, uvmctl_step_t step, void *argument)
 {
     bool more = true;
 
@@ -42,7 +51,7 @@ static bool run_steps(struct uvmctl_gpu *gpu, bool (*step)(struct uvmctl_gpu *, 
         /* Suspend knows nothing of our queue, so each step holds it off and yields to it. */
         if (!uvm_down_read_trylock(&g_uvm_global.pm.lock))
             return false;
-        more = uvm_gpu && step(gpu, uvm_gpu);
+        more = uvm_gpu && step(gpu, uvm_gpu, argument);
         uvm_up_read(&g_uvm_global.pm.lock);
         cond_resched();
     }
@@ -50,26 +59,29 @@ static bool run_steps(struct uvmctl_gpu *gpu, bool (*step)(struct uvmctl_gpu *, 
 }
 
 /* From a worker: repeats `step` until it returns false. Returns false if a suspend cut it short. */
-bool uvmctl_gpu_work(struct uvmctl_gpu *gpu, bool (*step)(struct uvmctl_gpu *, uvm_gpu_t *))
+bool uvmctl_gpu_work(struct uvmctl_gpu *gpu, uvmctl_step_t step, void *argument)
 {
-    UVM_ENTRY_RET(run_steps(gpu, step));
+    UVM_ENTRY_RET(run_steps(gpu, step, argument));
 }
 
 static struct uvmctl_gpu *create(u32 index)
 {
-    struct uvmctl_gpu *gpu = kzalloc(sizeof(*gpu), NV_UVM_GFP_FLAGS);
+    struct uvmctl_gpu *gpu = kvzalloc(sizeof(*gpu), GFP_KERNEL);
+    u32 i;
 
     if (!gpu)
         return NULL;
     spin_lock_init(&gpu->lock);
     gpu->index = index;
     timerqueue_init_head(&gpu->timers);
-    timerqueue_init_head(&gpu->ranked);
-    INIT_LIST_HEAD(&gpu->to_populate);
-    INIT_LIST_HEAD(&gpu->in_batch);
+    for (i = 0; i < UVMCTL_QUEUES; i++)
+        timerqueue_init_head(&gpu->ranked[i]);
     INIT_DELAYED_WORK(&gpu->timer_work, uvmctl_timer_work);
     INIT_WORK(&gpu->evict_work, uvmctl_evict_work);
-    INIT_WORK(&gpu->populate_work, uvmctl_populate_work);
+    for (i = 0; i < UVMCTL_MAX_WORKERS; i++) {
+        gpu->workers[i].gpu = gpu;
+        INIT_WORK(&gpu->workers[i].work, uvmctl_errand_work);
+    }
     smp_store_release(&gpus[index], gpu);
     return gpu;
 }
@@ -77,6 +89,7 @@ static struct uvmctl_gpu *create(u32 index)
 static void free_tables(struct uvmctl_gpu *gpu)
 {
     struct uvmctl_rank *ranks = gpu->ranks;
+    u32 i;
 
     spin_lock(&gpu->lock);
     gpu->ranks = NULL;
@@ -85,8 +98,29 @@ static void free_tables(struct uvmctl_gpu *gpu)
 
     uvm_kvfree(ranks);
     uvm_kvfree(gpu->utlbs);
+    uvm_kvfree(gpu->stalls);
     uvm_va_block_context_free(gpu->timer_context);
-    uvm_va_block_context_free(gpu->populate_context);
+    for (i = 0; i < UVMCTL_MAX_WORKERS; i++)
+        uvm_va_block_context_free(gpu->workers[i].context);
+}
+
+static bool allocate_contexts(struct uvmctl_gpu *gpu)
+{
+    bool allocated = (gpu->timer_context = uvm_va_block_context_alloc(NULL));
+    u32 i;
+
+    for (i = 0; i < UVMCTL_MAX_WORKERS; i++) {
+        gpu->workers[i].busy = false;
+        allocated &= !!(gpu->workers[i].context = uvm_va_block_context_alloc(NULL));
+    }
+    return allocated;
+}
+
+static u64 copy_ns(uvm_gpu_t *uvm_gpu)
+{
+    u32 mb_per_s = uvm_gpu->parent->system_bus.link_rate_mbyte_per_s ?: ASSUMED_LINK_MB_PER_S;
+
+    return DIV_ROUND_UP(UVM_VA_BLOCK_SIZE * NSEC_PER_USEC, mb_per_s);
 }
 
 void uvmctl_hook_add_gpu(uvm_gpu_t *uvm_gpu)
@@ -105,9 +139,9 @@ void uvmctl_hook_add_gpu(uvm_gpu_t *uvm_gpu)
 
     ranks = uvm_kvmalloc_zero(uvm_gpu->pmm.root_chunks.count * sizeof(*ranks));
     gpu->utlbs = uvm_kvmalloc_zero(utlb_count * sizeof(*gpu->utlbs));
-    gpu->timer_context = uvm_va_block_context_alloc(NULL);
-    gpu->populate_context = uvm_va_block_context_alloc(NULL);
-    if (!ranks || !gpu->utlbs || !gpu->timer_context || !gpu->populate_context) {
+    gpu->stall_capacity = min_t(u32, uvmctl_batch_size(uvm_gpu->parent), UVMCTL_NO_SLOT);
+    gpu->stalls = uvm_kvmalloc(gpu->stall_capacity * sizeof(*gpu->stalls));
+    if (!allocate_contexts(gpu) || !ranks || !gpu->utlbs || !gpu->stalls) {
         pr_warn("uvmctl: out of memory; GPU %s stays stock\n", uvm_gpu_name(uvm_gpu));
         uvm_kvfree(ranks);
         free_tables(gpu);
@@ -124,6 +158,7 @@ void uvmctl_hook_add_gpu(uvm_gpu_t *uvm_gpu)
     gpu->uuid = uvm_gpu->parent->uuid;
     gpu->fault_service = &uvmctl_replayable(uvm_gpu->parent)->block_service_context;
     gpu->batch_end_ns = 0;
+    gpu->view.copy_ns = copy_ns(uvm_gpu);
     WRITE_ONCE(gpu->uvm_gpu, uvm_gpu);
     spin_unlock(&gpu->lock);
 }
@@ -132,6 +167,7 @@ void uvmctl_hook_add_gpu(uvm_gpu_t *uvm_gpu)
 void uvmctl_hook_remove_gpu(uvm_gpu_t *uvm_gpu)
 {
     struct uvmctl_gpu *gpu = uvmctl_gpu_of(uvm_gpu);
+    u32 i;
 
     if (!gpu)
         return;
@@ -142,7 +178,8 @@ void uvmctl_hook_remove_gpu(uvm_gpu_t *uvm_gpu)
 
     cancel_delayed_work_sync(&gpu->timer_work);
     cancel_work_sync(&gpu->evict_work);
-    cancel_work_sync(&gpu->populate_work);
+    for (i = 0; i < UVMCTL_MAX_WORKERS; i++)
+        cancel_work_sync(&gpu->workers[i].work);
     uvmctl_timers_discard(gpu);
     free_tables(gpu);
 }
@@ -152,5 +189,5 @@ void uvmctl_gpus_exit(void)
     u32 index;
 
     for (index = 0; index < UVMCTL_MAX_GPUS; index++)
-        kfree(gpus[index]);
+        kvfree(gpus[index]);
 }

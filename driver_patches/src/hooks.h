@@ -34,6 +34,9 @@ void uvmctl_hook_prefetch(uvm_va_block_t *va_block, uvm_service_block_context_t 
 void uvmctl_hook_serviced(uvm_gpu_t *uvm_gpu, uvm_va_block_t *va_block,
                           uvm_service_block_context_t *service, NV_STATUS status);
 
+/* Under the block's lock, between an application's prefetch and its mappings. */
+void uvmctl_hook_migrated(uvm_va_block_t *va_block);
+
 /* Victim holds PMM's list spinlock. Evicted holds the block's lock, but not its VA space's. */
 void uvmctl_hook_victim(uvm_pmm_gpu_t *pmm);
 void uvmctl_hook_evicted(uvm_gpu_t *uvm_gpu, uvm_va_block_t *va_block, NV_STATUS status);
@@ -50,6 +53,7 @@ long uvmctl_ioctl(unsigned int command, unsigned long argument);
 typedef bool (*uvmctl_evictable_t)(uvm_pmm_gpu_t *pmm, uvm_gpu_chunk_t *root);
 void uvmctl_order_victims(uvm_pmm_gpu_t *pmm, uvmctl_evictable_t evictable);
 NvU32 uvmctl_pmm_free_chunks(uvm_pmm_gpu_t *pmm);
+NvU32 uvmctl_pmm_unused_chunks(uvm_pmm_gpu_t *pmm);
 NV_STATUS uvmctl_pmm_evict_one(uvm_pmm_gpu_t *pmm);
 
 #endif

@@ -12,7 +12,7 @@ static uvm_page_mask_t *pages_bound_for(uvm_service_block_context_t *service, uv
 
 static bool application_has_hints(uvm_va_block_t *va_block)
 {
-    const uvm_va_policy_t *hints = uvm_va_policy_get(va_block, va_block->start);
+    const uvm_va_policy_t *hints = uvmctl_hints(va_block);
     uvm_range_group_range_t *group = uvm_range_group_range_iter_first(
         uvm_va_block_get_va_space(va_block), va_block->start, va_block->end);
 
@@ -24,11 +24,17 @@ static bool application_has_hints(uvm_va_block_t *va_block)
            hints->read_duplication == UVM_READ_DUPLICATION_ENABLED;
 }
 
-/* For a managed block, under its lock and its VA space's. UVM-Lite needs a preferred location. */
+/* For a managed block, under its VA space's lock. UVM-Lite needs a preferred location. */
+bool uvmctl_is_off_limits(uvm_va_block_t *va_block, uvm_gpu_t *uvm_gpu)
+{
+    return uvmctl_is_coherent(uvm_gpu) || uvmctl_is_confidential(uvm_gpu) ||
+           application_has_hints(va_block);
+}
+
+/* Under the block's lock too. */
 bool uvmctl_may_override(uvm_va_block_t *va_block, uvm_gpu_t *uvm_gpu)
 {
-    return !uvmctl_is_coherent(uvm_gpu) && !uvmctl_is_confidential(uvm_gpu) &&
-           !application_has_hints(va_block) &&
+    return !uvmctl_is_off_limits(va_block, uvm_gpu) &&
            uvm_page_mask_empty(&va_block->read_duplicated_pages) &&
            !uvm_perf_thrashing_get_thrashing_pages(va_block);
 }
@@ -66,21 +72,15 @@ static void redirect_to_host(uvm_service_block_context_t *service, uvm_gpu_t *uv
     uvm_processor_mask_set(&service->resident_processors, UVM_ID_CPU);
 }
 
-/* Under the GPU's lock: whether the rules are still those that the batch started with. */
-static bool setting_is_current(const struct uvmctl_gpu *gpu)
-{
-    return !gpu->draining && gpu->batch.generation == gpu->generation;
-}
-
 /* Under the GPU's lock. Returns whether the block is to stay on the host. */
 static bool decide(struct uvmctl_block *block, bool may_stay, bool first_attempt)
 {
-    struct uvmctl_gpu *gpu = block->gpu;
+    struct uvmctl_gpu *gpu = block->region->gpu;
     const struct uvmctl_setting *setting = &gpu->batch.setting;
     struct uvmctl_decision *decision = &gpu->batch.decision;
 
-    if (may_stay && block->view.place == UVMCTL_REMOTE) {
-        block->widen = true;
+    if (may_stay && block->view.place == UVMCTL_REMOTE && !block->view.coming) {
+        gpu->batch.widened = block;
         return true;
     }
 
@@ -88,18 +88,18 @@ static bool decide(struct uvmctl_block *block, bool may_stay, bool first_attempt
     if (first_attempt)
         *decision = setting->policy->decide(setting->values, &gpu->view, &block->view);
     if (!may_stay || !decision->remote_ns) {
-        block->widen = decision->whole_block;
+        gpu->batch.widened = decision->whole_block ? block : NULL;
         if (first_attempt)
-            uvmctl_trace_action(block,
-                                block->widen ? UVMCTL_ACTION_WHOLE_BLOCK : UVMCTL_ACTION_STOCK, 0);
+            uvmctl_trace_action(
+                block, decision->whole_block ? UVMCTL_ACTION_WHOLE_BLOCK : UVMCTL_ACTION_STOCK, 0);
         return false;
     }
 
     /* Pinned before it is mapped: whatever happens next, the timer undoes it. */
     uvmctl_pin(block, decision->remote_ns);
     uvmctl_block_move(block, UVMCTL_REMOTE);
-    block->view.remote_terms += block->view.remote_terms < U8_MAX;
-    block->widen = true;
+    block->view.was_remote = true;
+    gpu->batch.widened = block;
     uvmctl_trace_action(block, UVMCTL_ACTION_REMOTE, decision->remote_ns);
     return true;
 }
@@ -116,22 +116,37 @@ void uvmctl_hook_place(uvm_gpu_t *uvm_gpu, uvm_va_block_t *va_block,
     bool ours, may_stay, stays = false;
     struct uvmctl_gpu *gpu;
 
-    if (!block || !block->gpu->batch.setting.policy->decide)
+    if (!block || !block->region->gpu->batch.setting.policy->decide)
         return;
-    gpu = block->gpu;
+    gpu = block->region->gpu;
     if (!service->num_retries)
         gpu->batch.decision = (struct uvmctl_decision){0};
     ours = stock_chose_this_gpu(service, uvm_gpu) && uvmctl_may_override(va_block, uvm_gpu);
     may_stay = ours && may_stay_on_host(va_block, service, uvm_gpu);
 
     spin_lock(&gpu->lock);
-    list_del_init(&block->to_populate);
-    if (ours && setting_is_current(gpu))
+    if (!gpu->batch.setting.policy->plan)
+        uvmctl_errand_cancel(block);
+    if (ours && uvmctl_setting_is_current(gpu, gpu->batch.generation))
         stays = decide(block, may_stay, !service->num_retries);
     spin_unlock(&gpu->lock);
 
     if (stays)
         redirect_to_host(service, uvm_gpu);
+}
+
+/* Those that exist, since others would have to be allocated. */
+static void keep_pages_to_map(const struct uvmctl_block *block, uvm_va_block_t *va_block,
+                              uvm_page_mask_t *pages)
+{
+    const struct uvmctl_gpu *gpu = block->region->gpu;
+
+    uvm_page_mask_and(pages, pages, uvmctl_resident_pages(va_block, UVM_ID_CPU));
+    if (!gpu->batch.setting.policy->plan)
+        return;
+    uvm_page_mask_clear(pages, block->view.probe_page);
+    if (uvm_processor_mask_test(&va_block->mapped, gpu->batch.gpu_id))
+        uvm_page_mask_andnot(pages, pages, uvm_va_block_map_mask_get(va_block, gpu->batch.gpu_id));
 }
 
 /* CPU faults and access counters pass here too, even while a retry has dropped the lock. */
@@ -141,15 +156,15 @@ void uvmctl_hook_prefetch(uvm_va_block_t *va_block, uvm_service_block_context_t 
     uvm_page_mask_t *pages = &service->prefetch_hint.prefetch_pages_mask;
     struct uvmctl_block *block = uvmctl_block_first(va_block);
 
-    while (block && !(block->widen && block->gpu->fault_service == service))
+    while (block && !(block->region->gpu->fault_service == service &&
+                      block->region->gpu->batch.widened == block))
         block = block->next;
     if (!block)
         return;
 
-    /* On the host, only map the pages that exist: the others would have to be allocated. */
-    uvm_page_mask_init_from_region(
-        pages, uvm_va_block_region_from_block(va_block),
-        UVM_ID_IS_CPU(destination) ? uvmctl_resident_pages(va_block, UVM_ID_CPU) : NULL);
+    uvm_page_mask_init_from_region(pages, uvm_va_block_region_from_block(va_block), NULL);
+    if (UVM_ID_IS_CPU(destination))
+        keep_pages_to_map(block, va_block, pages);
     service->prefetch_hint.residency =
         uvm_page_mask_andnot(pages, pages, pages_bound_for(service, destination)) ? destination
                                                                                   : UVM_ID_INVALID;
@@ -158,7 +173,7 @@ void uvmctl_hook_prefetch(uvm_va_block_t *va_block, uvm_service_block_context_t 
 /* Under the GPU's lock. */
 static void arrive(struct uvmctl_block *block)
 {
-    struct uvmctl_gpu *gpu = block->gpu;
+    struct uvmctl_gpu *gpu = block->region->gpu;
 
     uvmctl_block_move(block, UVMCTL_RESIDENT);
     if (block->pinned)
@@ -166,40 +181,55 @@ static void arrive(struct uvmctl_block *block)
     else
         uvmctl_timer_cancel(block);
 
+    /* A block that was coming is already counted. */
     gpu->blocks_coming -= gpu->blocks_coming > 0;
     if (gpu->view.free_blocks)
-        gpu->view.free_blocks--;
+        gpu->view.free_blocks -= !block->view.coming;
     else if (gpu->reserve_blocks)
         uvmctl_evict_ahead(gpu);
+}
+
+/* Under the block's lock, once the page at `address` is on the GPU. */
+void uvmctl_record_arrival(struct uvmctl_block *block, uvm_va_block_t *va_block, uvm_gpu_t *uvm_gpu,
+                           u64 address, u32 generation)
+{
+    uvm_gpu_chunk_t *chunk = uvm_va_block_lookup_gpu_chunk(va_block, uvm_gpu, address);
+    struct uvmctl_gpu *gpu = block->region->gpu;
+    struct uvmctl_setting setting;
+
+    spin_lock(&gpu->lock);
+    if (block->view.place != UVMCTL_RESIDENT)
+        arrive(block);
+    uvmctl_errand_cancel(block);
+    block->probed = false;
+    uvmctl_rules_resolve(block->region->process, gpu, &setting);
+    if (chunk && setting.policy->rank && uvmctl_setting_is_current(gpu, generation))
+        uvmctl_rank(block, chunk->address / UVM_CHUNK_SIZE_MAX,
+                    setting.policy->plan ? UVMCTL_WATCHABLE : UVMCTL_RANKED,
+                    setting.policy->rank(setting.values, &gpu->view, &block->view));
+    spin_unlock(&gpu->lock);
 }
 
 void uvmctl_hook_serviced(uvm_gpu_t *uvm_gpu, uvm_va_block_t *va_block,
                           uvm_service_block_context_t *service, NV_STATUS status)
 {
     struct uvmctl_block *block = surveyed_block(uvm_gpu, va_block);
-    const struct uvmctl_setting *setting;
-    uvm_gpu_chunk_t *chunk;
-    struct uvmctl_gpu *gpu;
+    uvm_page_index_t page;
 
     if (!block)
         return;
-    block->widen = false;
+    block->region->gpu->batch.widened = NULL;
     if (status != NV_OK || !uvm_processor_mask_test(&service->resident_processors, uvm_gpu->id))
         return;
+    page = uvm_va_block_first_page_in_mask(service->region, pages_bound_for(service, uvm_gpu->id));
+    uvmctl_record_arrival(block, va_block, uvm_gpu, uvm_va_block_cpu_page_address(va_block, page),
+                          block->region->gpu->batch.generation);
+}
 
-    gpu = block->gpu;
-    setting = &gpu->batch.setting;
-    chunk = uvm_va_block_lookup_gpu_chunk(
-        va_block, uvm_gpu,
-        uvm_va_block_cpu_page_address(
-            va_block, uvm_va_block_first_page_in_mask(service->region,
-                                                      pages_bound_for(service, uvm_gpu->id))));
-
-    spin_lock(&gpu->lock);
-    if (block->view.place != UVMCTL_RESIDENT)
-        arrive(block);
-    if (chunk && setting->policy->rank && setting_is_current(gpu))
-        uvmctl_rank(block, chunk->address / UVM_CHUNK_SIZE_MAX,
-                    setting->policy->rank(setting->values, &gpu->view, &block->view));
-    spin_unlock(&gpu->lock);
+/* The mask may hold pages that are not mapped. For those, stock code works out the rights. */
+void uvmctl_hook_migrated(uvm_va_block_t *va_block)
+{
+    if (!uvm_va_block_is_hmm(va_block))
+        uvm_page_mask_or(&va_block->maybe_mapped_pages, &va_block->maybe_mapped_pages,
+                         &va_block->read_duplicated_pages);
 }

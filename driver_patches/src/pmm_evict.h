@@ -16,24 +16,36 @@ void uvmctl_hook_victim(uvm_pmm_gpu_t *pmm)
     uvmctl_order_victims(pmm, uvmctl_root_is_evictable);
 }
 
-NvU32 uvmctl_pmm_free_chunks(uvm_pmm_gpu_t *pmm)
+static NvU32 uvmctl_count_chunks(uvm_pmm_gpu_t *pmm, struct list_head *list)
 {
-    uvm_pmm_list_zero_t zero;
-    uvm_gpu_chunk_t *chunk;
+    struct list_head *chunk;
     NvU32 count = 0;
 
     uvm_spin_lock(&pmm->list_lock);
-    for (zero = 0; zero < UVM_PMM_LIST_ZERO_COUNT; zero++) {
-        struct list_head *list =
-            find_free_list(pmm, UVM_PMM_GPU_MEMORY_TYPE_USER, UVM_CHUNK_SIZE_MAX, zero);
-
-        list_for_each_entry(chunk, list, list) {
-            if (++count >= UVMCTL_FREE_SCAN_LIMIT)
-                break;
-        }
+    list_for_each(chunk, list)
+    {
+        if (++count >= UVMCTL_FREE_SCAN_LIMIT)
+            break;
     }
     uvm_spin_unlock(&pmm->list_lock);
-    return count + (pmm->pma_stats ? pmm->pma_stats->numFreePages2m : 0);
+    return count;
+}
+
+NvU32 uvmctl_pmm_free_chunks(uvm_pmm_gpu_t *pmm)
+{
+    NvU32 count = pmm->pma_stats ? pmm->pma_stats->numFreePages2m : 0;
+    uvm_pmm_list_zero_t zero;
+
+    for (zero = 0; zero < UVM_PMM_LIST_ZERO_COUNT; zero++)
+        count += uvmctl_count_chunks(
+            pmm, find_free_list(pmm, UVM_PMM_GPU_MEMORY_TYPE_USER, UVM_CHUNK_SIZE_MAX, zero));
+    return count;
+}
+
+/* Those whose data has all moved away. Evicting them copies nothing. */
+NvU32 uvmctl_pmm_unused_chunks(uvm_pmm_gpu_t *pmm)
+{
+    return uvmctl_count_chunks(pmm, &pmm->root_chunks.va_block_unused);
 }
 
 /*

@@ -119,6 +119,7 @@ NV_STATUS uvmctl_process_visit(struct uvmctl_process *process, uvm_gpu_t *uvm_gp
         bytes = 0;
 
     for (address = start; status == NV_OK && address < start + bytes;) {
+        uvm_va_block_retry_t retry;
         uvm_va_block_t *va_block;
 
         if (uvm_va_block_find(va_space, address, &va_block) != NV_OK ||
@@ -126,7 +127,7 @@ NV_STATUS uvmctl_process_visit(struct uvmctl_process *process, uvm_gpu_t *uvm_gp
             address += PAGE_SIZE;
             continue;
         }
-        status = UVM_VA_BLOCK_LOCK_RETRY(va_block, NULL, visitor(va_block, argument));
+        status = UVM_VA_BLOCK_LOCK_RETRY(va_block, &retry, visitor(va_block, &retry, argument));
         address = va_block->end + 1;
     }
     uvmctl_process_unlock(process);

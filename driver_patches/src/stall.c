@@ -8,15 +8,17 @@
 
 void uvmctl_stall_open(struct uvmctl_block *block, const uvm_fault_buffer_entry_t *fault)
 {
-    struct uvmctl_gpu *gpu = block->gpu;
+    struct uvmctl_gpu *gpu = block->region->gpu;
     struct uvmctl_utlb *utlb = &gpu->utlbs[fault->fault_source.utlb_id];
     u64 since = max_t(u64, fault->timestamp, gpu->batch_end_ns);
 
-    if (list_empty(&block->in_batch)) {
-        list_add_tail(&block->in_batch, &gpu->in_batch);
-        block->stalled_since_ns = since;
+    if (block->stall_slot != UVMCTL_NO_SLOT) {
+        gpu->stalls[block->stall_slot].since_ns =
+            min(gpu->stalls[block->stall_slot].since_ns, since);
+    } else if (gpu->stall_count < gpu->stall_capacity) {
+        block->stall_slot = gpu->stall_count++;
+        gpu->stalls[block->stall_slot] = (struct uvmctl_stall){block, since};
     }
-    block->stalled_since_ns = min(block->stalled_since_ns, since);
 
     /* Hub clients have no uTLB of their own. */
     if (fault->fault_source.client_type == UVM_FAULT_CLIENT_TYPE_GPC) {
@@ -34,25 +36,31 @@ static u64 elapsed(u64 since_ns, u64 end_ns)
 u64 uvmctl_stalls_close(struct uvmctl_gpu *gpu, u64 end_ns)
 {
     u64 longest = 0, process_stall = 0;
-    struct uvmctl_block *block, *next;
+    struct uvmctl_process *process = NULL;
     u32 i;
 
-    if (list_empty(&gpu->in_batch) && !gpu->batch.surveyed)
+    if (!gpu->stall_count && !gpu->batch.surveyed)
         return 0;
 
     /* A batch is sorted by VA space, so each process's blocks are neighbours. */
-    list_for_each_entry_safe(block, next, &gpu->in_batch, in_batch) {
-        u64 stall = elapsed(block->stalled_since_ns, end_ns);
+    for (i = 0; i < gpu->stall_count; i++) {
+        struct uvmctl_block *block = gpu->stalls[i].block;
+        u64 stall = elapsed(gpu->stalls[i].since_ns, end_ns);
 
-        block->stall_ns += stall;
-        process_stall = max(process_stall, stall);
-        longest = max(longest, stall);
-        if (list_is_last(&block->in_batch, &gpu->in_batch) || next->process != block->process) {
-            uvmctl_count(block->process, stall_ns, process_stall);
+        if (!block)
+            continue;
+        if (block->region->process != process)
             process_stall = 0;
+        process = block->region->process;
+        if (stall > process_stall) {
+            uvmctl_count(process, stall_ns, stall - process_stall);
+            process_stall = stall;
         }
-        list_del_init(&block->in_batch);
+        longest = max(longest, stall);
+        block->stall_ns += stall;
+        block->stall_slot = UVMCTL_NO_SLOT;
     }
+    gpu->stall_count = 0;
     for (i = 0; i < gpu->utlb_count; i++) {
         gpu->utlbs[i].stall_ns += elapsed(gpu->utlbs[i].stalled_since_ns, end_ns);
         gpu->utlbs[i].stalled_since_ns = UVMCTL_NEVER;

@@ -9,6 +9,7 @@
 #ifndef UVMCTL_STATE_H
 #define UVMCTL_STATE_H
 
+#include <linux/hashtable.h>
 #include <linux/kref.h>
 #include <linux/timerqueue.h>
 #include <linux/workqueue.h>
@@ -46,33 +47,82 @@ struct uvmctl_process {
     atomic64_t counters[UVMCTL_COUNTER_COUNT];
 };
 
+/* One allocation on one GPU, under that GPU's lock. */
+struct uvmctl_region {
+    struct uvmctl_gpu *gpu;
+    struct uvmctl_process *process; /* referenced */
+    struct hlist_node link;
+    u64 start;
+    u32 blocks;
+    struct uvmctl_region_notes notes;
+};
+
+/* The budget of background work. An errand beyond it is left undone, which is always safe. */
+#define UVMCTL_MAX_ERRANDS 1024
+
+enum uvmctl_errand_kind {
+    UVMCTL_ERRAND_POPULATE,
+    UVMCTL_ERRAND_FETCH,
+    UVMCTL_ERRAND_PROBE,
+    UVMCTL_ERRAND_WATCH, /* a probe in a resident block */
+};
+
+/* Ranked chunks are evicted by queue, in this order, and then by rank. */
+enum uvmctl_queue {
+    UVMCTL_CONDEMNED,
+    UVMCTL_WATCHED, /* ranked by when the probe was set */
+    UVMCTL_RANKED,
+    UVMCTL_WATCHABLE, /* ranked by a planning policy */
+    UVMCTL_QUEUES,
+};
+
 /* One managed block on one GPU, under that GPU's lock. */
 struct uvmctl_block {
     struct uvmctl_block *next; /* the same block on another GPU; set once, before it is seen */
-    struct uvmctl_gpu *gpu;
-    struct uvmctl_process *process;
-    u64 start; /* with `bytes`, fixed while pinned, so that a split cannot hide mappings */
-    u32 bytes;
-    u32 root; /* the root chunk that it last ranked */
+    struct uvmctl_region *region;
+    u64 first_page : 45; /* with `pages`, fixed while pinned, so that a split hides no mappings */
+    u64 pages : 10;
+    u64 probed : 1;   /* view.probe_page is unmapped, or about to be; if resident, every page */
+    u64 pinned : 1;   /* may have remote mappings of ours; else a queued timer means "expected" */
+    u64 orphaned : 1; /* the driver's block is gone, and the timer will free this */
+    u32 root;         /* the root chunk that it last ranked */
+    u16 stall_slot;   /* in the GPU's `stalls` while it has a fault in this batch */
+    u16 errand_slot;  /* in the GPU's `errands` */
 
     struct uvmctl_block_view view;
+    struct uvmctl_block_notes notes;
     struct uvmctl_history history;
-    bool pinned;   /* may have remote mappings of ours; else a queued timer means "expected" */
-    bool orphaned; /* the driver's block is gone, and the timer will free this */
-    bool widen;    /* from the place hook to the prefetch hook, under the block's lock instead */
     struct timerqueue_node timer;
-
-    struct list_head in_batch;
-    u64 stalled_since_ns;
     u64 stall_ns;
+};
+static_assert(sizeof(struct uvmctl_block) < 128);
 
-    struct list_head to_populate;
-    u32 populate_slices; /* a bit each, from the 2 MiB boundary */
+#define UVMCTL_NO_SLOT U16_MAX
+#define uvmctl_block_start(block) ((u64)(block)->first_page << PAGE_SHIFT)
+#define uvmctl_block_bytes(block) ((u64)(block)->pages << PAGE_SHIFT)
+
+struct uvmctl_stall {
+    struct uvmctl_block *block; /* NULL once that is freed, like the next */
+    u64 since_ns;
+};
+
+struct uvmctl_errand {
+    struct uvmctl_block *block;
+    u32 slices; /* to populate: a bit each, from the 2 MiB boundary */
+    u8 kind;
 };
 
 struct uvmctl_rank {
     struct timerqueue_node node;
     struct uvmctl_block *owner; /* NULL while unranked */
+    u8 queue;
+};
+
+struct uvmctl_worker {
+    struct work_struct work;
+    struct uvmctl_gpu *gpu;
+    uvm_va_block_context_t *context;
+    bool busy; /* it will look at the queue again */
 };
 
 struct uvmctl_utlb {
@@ -90,6 +140,8 @@ struct uvmctl_gpu {
     uvm_service_block_context_t *fault_service;
 
     struct uvmctl_gpu_view view;
+    struct uvmctl_gpu_notes notes;
+    DECLARE_HASHTABLE(regions, 10);
     u32 block_count;
     u64 sharing_sum;
 
@@ -101,30 +153,35 @@ struct uvmctl_gpu {
     struct delayed_work timer_work;
     uvm_va_block_context_t *timer_context;
 
-    struct timerqueue_head ranked;
+    struct timerqueue_head ranked[UVMCTL_QUEUES];
+    u32 watched_count;
     struct uvmctl_rank *ranks; /* by root chunk */
     u32 reserve_blocks;
     u32 evict_budget;
     u32 blocks_coming; /* in this batch, and in need of GPU memory */
     struct work_struct evict_work;
 
-    struct list_head to_populate;
-    struct work_struct populate_work;
-    uvm_va_block_context_t *populate_context;
+    struct uvmctl_errand errands[UVMCTL_MAX_ERRANDS]; /* a ring */
+    u32 errands_added, errands_taken;
+    u32 blocks_promised; /* those that are `coming` */
+    struct uvmctl_worker workers[UVMCTL_MAX_WORKERS];
 
     struct uvmctl_utlb *utlbs;
     u32 utlb_count;
-    struct list_head in_batch;
+    struct uvmctl_stall *stalls;
+    u32 stall_count, stall_capacity;
     u64 batch_end_ns;
 
     /* The bottom half's own. The setting is that of the process being serviced. */
     struct {
+        uvm_gpu_id_t gpu_id;
         u32 surveyed;
         u32 faults;
         u32 generation;
         struct uvmctl_setting setting;
         struct uvmctl_tuning tuning;
         struct uvmctl_decision decision;
+        struct uvmctl_block *widened; /* from the place hook to the prefetch hook */
     } batch;
 };
 
@@ -143,11 +200,14 @@ struct uvmctl_gpu *uvmctl_gpu_at(u32 index);
 struct uvmctl_gpu *uvmctl_gpu_of(uvm_gpu_t *uvm_gpu);
 u64 uvmctl_gpu_time(uvm_gpu_t *uvm_gpu);
 void uvmctl_gpu_queue(struct uvmctl_gpu *gpu, struct work_struct *work);
-bool uvmctl_gpu_work(struct uvmctl_gpu *gpu, bool (*step)(struct uvmctl_gpu *, uvm_gpu_t *));
+typedef bool (*uvmctl_step_t)(struct uvmctl_gpu *gpu, uvm_gpu_t *uvm_gpu, void *argument);
+bool uvmctl_gpu_work(struct uvmctl_gpu *gpu, uvmctl_step_t step, void *argument);
+bool uvmctl_setting_is_current(const struct uvmctl_gpu *gpu, u32 generation);
 void uvmctl_gpus_exit(void);
 
 /* process.c */
-typedef NV_STATUS (*uvmctl_visitor_t)(uvm_va_block_t *va_block, void *argument);
+typedef NV_STATUS (*uvmctl_visitor_t)(uvm_va_block_t *va_block, uvm_va_block_retry_t *retry,
+                                      void *argument);
 struct uvmctl_process *uvmctl_process_of(uvm_va_space_t *va_space);
 struct uvmctl_process *uvmctl_process_get_next(unsigned long *id);
 void uvmctl_process_put(struct uvmctl_process *process);
@@ -169,15 +229,27 @@ struct uvmctl_block *uvmctl_block_find(uvm_va_block_t *va_block, struct uvmctl_g
 struct uvmctl_block *uvmctl_block_attach(uvm_va_block_t *va_block, struct uvmctl_gpu *gpu);
 void uvmctl_block_detach_all(uvm_va_block_t *va_block);
 void uvmctl_block_free(struct uvmctl_block *block);
+void uvmctl_block_locate(struct uvmctl_block *block, uvm_va_block_t *va_block);
 void uvmctl_block_move(struct uvmctl_block *block, enum uvmctl_place place);
 void uvmctl_block_set_sharing(struct uvmctl_block *block, u8 sharing);
+
+/* region.c */
+struct uvmctl_region *uvmctl_region_get(uvm_va_block_t *va_block, struct uvmctl_gpu *gpu);
+void uvmctl_region_put(struct uvmctl_region *region);
+
+/* plan.c */
+void uvmctl_plan(struct uvmctl_block *block, uvm_va_block_t *va_block,
+                 uvm_fault_buffer_entry_t **faults, u32 count);
 
 /* stall.c: under the GPU's lock */
 void uvmctl_stall_open(struct uvmctl_block *block, const uvm_fault_buffer_entry_t *fault);
 u64 uvmctl_stalls_close(struct uvmctl_gpu *gpu, u64 end_ns);
 
 /* place.c */
+bool uvmctl_is_off_limits(uvm_va_block_t *va_block, uvm_gpu_t *uvm_gpu);
 bool uvmctl_may_override(uvm_va_block_t *va_block, uvm_gpu_t *uvm_gpu);
+void uvmctl_record_arrival(struct uvmctl_block *block, uvm_va_block_t *va_block, uvm_gpu_t *uvm_gpu,
+                           u64 address, u32 generation);
 
 /* timers.c: the first four under the GPU's lock */
 void uvmctl_pin(struct uvmctl_block *block, u64 term_ns);
@@ -189,15 +261,24 @@ void uvmctl_timer_work(struct work_struct *work);
 void uvmctl_drain_start(void);
 void uvmctl_drain_wait(void);
 
-/* evict.c: the first four under the GPU's lock */
-void uvmctl_rank(struct uvmctl_block *block, u32 root, u64 rank);
+/* rank.c: all but the last under the GPU's lock */
+void uvmctl_rank(struct uvmctl_block *block, u32 root, enum uvmctl_queue queue, u64 rank);
 void uvmctl_unrank(struct uvmctl_block *block);
 bool uvmctl_unrank_any(struct uvmctl_gpu *gpu);
+u64 uvmctl_idlest_since(struct uvmctl_gpu *gpu);
+void uvmctl_condemn_idlest(struct uvmctl_gpu *gpu);
+void uvmctl_watch(struct uvmctl_gpu *gpu, u32 blocks);
+void uvmctl_watch_begins(struct uvmctl_block *block, u64 now_ns);
+
+/* evict.c: the first under the GPU's lock */
 void uvmctl_evict_ahead(struct uvmctl_gpu *gpu);
 void uvmctl_evict_work(struct work_struct *work);
 
-/* populate.c */
-void uvmctl_populate_work(struct work_struct *work);
+/* errands.c: all but the last under the GPU's lock */
+bool uvmctl_errand_add(struct uvmctl_block *block, enum uvmctl_errand_kind kind, u32 slices);
+void uvmctl_errand_cancel(struct uvmctl_block *block);
+bool uvmctl_errand_drop_any(struct uvmctl_gpu *gpu);
+void uvmctl_errand_work(struct work_struct *work);
 
 /* rules.c */
 void uvmctl_rules_resolve(const struct uvmctl_process *process, const struct uvmctl_gpu *gpu,

@@ -34,14 +34,14 @@ void uvmctl_timer_cancel(struct uvmctl_block *block)
 {
     if (!timerqueue_node_queued(&block->timer))
         return;
-    timerqueue_del(&block->gpu->timers, &block->timer);
-    block->gpu->view.expected_blocks -= !block->pinned;
+    timerqueue_del(&block->region->gpu->timers, &block->timer);
+    block->region->gpu->view.expected_blocks -= !block->pinned;
     block->pinned = false;
 }
 
 static void start_timer(struct uvmctl_block *block, bool pinned, u64 term_ns)
 {
-    struct uvmctl_gpu *gpu = block->gpu;
+    struct uvmctl_gpu *gpu = block->region->gpu;
 
     uvmctl_timer_cancel(block);
     block->pinned = pinned;
@@ -55,7 +55,7 @@ static void start_timer(struct uvmctl_block *block, bool pinned, u64 term_ns)
 void uvmctl_pin(struct uvmctl_block *block, u64 term_ns)
 {
     if (!block->pinned)
-        uvmctl_count(block->process, remote_pins, 1);
+        uvmctl_count(block->region->process, remote_pins, 1);
     start_timer(block, true, term_ns);
 }
 
@@ -65,9 +65,10 @@ void uvmctl_expect(struct uvmctl_block *block)
     struct uvmctl_setting setting;
     u64 term_ns = 0;
 
-    uvmctl_rules_resolve(block->process, block->gpu, &setting);
+    uvmctl_rules_resolve(block->region->process, block->region->gpu, &setting);
     if (setting.policy->expect_ns)
-        term_ns = setting.policy->expect_ns(setting.values, &block->gpu->view, &block->view);
+        term_ns =
+            setting.policy->expect_ns(setting.values, &block->region->gpu->view, &block->view);
     if (term_ns)
         start_timer(block, false, max_t(u64, term_ns, NSEC_PER_MSEC));
 }
@@ -86,16 +87,16 @@ static void expire(struct uvmctl_block *block, struct release *release)
 
     uvmctl_timer_cancel(block);
     if (pinned) {
-        release->process = block->process;
-        release->start = block->start;
-        release->bytes = block->bytes;
-        kref_get(&block->process->kref);
-        uvmctl_count(block->process, remote_releases, 1);
+        release->process = block->region->process;
+        release->start = uvmctl_block_start(block);
+        release->bytes = uvmctl_block_bytes(block);
+        kref_get(&block->region->process->kref);
+        uvmctl_count(block->region->process, remote_releases, 1);
         uvmctl_trace_action(block, UVMCTL_ACTION_RELEASE, 0);
     }
     if (block->view.place == UVMCTL_REMOTE) {
         uvmctl_block_move(block, UVMCTL_RELEASED);
-        block->view.left_ns = block->gpu->view.now_ns;
+        block->view.left_ns = block->region->gpu->view.now_ns;
     }
     if (block->orphaned)
         uvmctl_block_free(block);
@@ -113,8 +114,9 @@ static bool expire_next(struct uvmctl_gpu *gpu, struct release *release)
         return true;
     }
     if (gpu->draining) {
-        if (uvmctl_unrank_any(gpu))
+        if (uvmctl_errand_drop_any(gpu) || uvmctl_unrank_any(gpu))
             return true;
+        gpu->notes = (struct uvmctl_gpu_notes){0};
         WRITE_ONCE(gpu->draining, false);
         wake_up_all(&drained);
     }
@@ -123,7 +125,8 @@ static bool expire_next(struct uvmctl_gpu *gpu, struct release *release)
 }
 
 /* Mappings that the application or the thrashing detector asked for stay. */
-static NV_STATUS unmap_host_pages(uvm_va_block_t *va_block, void *argument)
+static NV_STATUS unmap_host_pages(uvm_va_block_t *va_block, uvm_va_block_retry_t *retry,
+                                  void *argument)
 {
     const struct release *release = argument;
     uvm_va_block_context_t *context = release->gpu->timer_context;
@@ -132,7 +135,7 @@ static NV_STATUS unmap_host_pages(uvm_va_block_t *va_block, void *argument)
     uvm_gpu_id_t id = release->uvm_gpu->id;
 
     if (!uvm_processor_mask_test(&va_block->mapped, id) ||
-        uvm_processor_mask_test(&uvm_va_policy_get(va_block, va_block->start)->accessed_by, id))
+        uvm_processor_mask_test(&uvmctl_hints(va_block)->accessed_by, id))
         return NV_OK;
 
     uvm_va_block_context_init(context, NULL);
@@ -144,7 +147,7 @@ static NV_STATUS unmap_host_pages(uvm_va_block_t *va_block, void *argument)
                               pages, &va_block->tracker);
 }
 
-static bool step(struct uvmctl_gpu *gpu, uvm_gpu_t *uvm_gpu)
+static bool step(struct uvmctl_gpu *gpu, uvm_gpu_t *uvm_gpu, void *unused)
 {
     struct release release = {.gpu = gpu, .uvm_gpu = uvm_gpu};
     u64 now_ns = uvmctl_gpu_time(uvm_gpu);
@@ -168,7 +171,7 @@ void uvmctl_timer_work(struct work_struct *work)
 {
     struct uvmctl_gpu *gpu = container_of(work, struct uvmctl_gpu, timer_work.work);
 
-    if (uvmctl_gpu_work(gpu, step))
+    if (uvmctl_gpu_work(gpu, step, NULL))
         return;
     spin_lock(&gpu->lock);
     if (gpu->uvm_gpu)
@@ -207,7 +210,7 @@ void uvmctl_drain_start(void)
         spin_lock(&gpu->lock);
         if (gpu->uvm_gpu) {
             WRITE_ONCE(gpu->draining, true);
-            gpu->generation++;
+            WRITE_ONCE(gpu->generation, gpu->generation + 1);
             gpu->reserve_blocks = 0;
             uvmctl_timers_poke(gpu);
         }

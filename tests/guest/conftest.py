@@ -33,6 +33,18 @@ class Bench(SoftGpu):
         self.allocate({name: count * BLOCK})
         return self.touch(name, np.arange(count) * BLOCK)
 
+    def scan(self, buffer, passes=1, **columns):
+        """Reads it densely, a thread block to each 64 KiB. Returns the last pass's counts."""
+        pieces = np.arange(self.sizes[buffer] >> 16)
+        for _ in range(passes):
+            counts = self.touch(buffer, pieces << 16, size=1 << 16, cta=pieces, **columns)
+        return counts
+
+    def places(self, buffer):
+        start = self.addresses[buffer]
+        rows = {int(row["address"], 16) - start: row["place"] for row in read_table("blocks")}
+        return [rows.get(offset, "host") for offset in range(0, self.sizes[buffer], BLOCK)]
+
     def block(self, buffer, index=0):
         address = hex(self.addresses[buffer] + index * BLOCK)
         (row,) = (row for row in read_table("blocks") if row["address"] == address)

@@ -16,6 +16,8 @@ SETTINGS = [
     ("sharing", {}),
     ("ariadne", {"remote_us": "300", "expect_mean_sharing": "1601"}),
     ("ariadne", {"remote_us": "1000000", "sharing_threshold": "0", "sharing_weight_us": "99999"}),
+    ("adaptive", {}),
+    ("adaptive", {"rent_percent": "1", "swap_percent": "1", "watch_blocks": "8", "crowd": "2"}),
 ]
 
 
@@ -30,6 +32,7 @@ def job(new_process, seed, stop, launches):
             gpu.touch("x", offsets, size=rng.integers(1, 9000), cta=np.arange(24) // 2, op=op)
             gpu.touch("x", offsets[:2], cta=HOST, op="w")
             gpu.touch("small", 100, op="w")
+            gpu.touch("x", offsets[0] % BLOCK, stride=BLOCK, count=size // BLOCK, cta=np.arange(2))
 
             start = gpu.addresses["x"] + int(rng.integers(size // 4096 - 300)) * 4096
             part = {"requestedBase": start, "length": 300 * 4096}

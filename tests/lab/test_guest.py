@@ -99,6 +99,8 @@ def test_the_suite_inside_the_guest_passes(uvmctl):
     suite = Path(__file__).parents[1] / "guest"
     options = ["-q", "--tb=short", f"--confcutdir={suite}"]
     options += ["-p", "no:cacheprovider", "-p", "no:hypothesispytest"]
-    result = uvmctl(*RUN, "--debug", "--", sys.executable, "-m", "pytest", suite, *options)
+    # So small a GPU's clock runs too fast for the thrashing detector's usual 500 us.
+    driver = "--debug", "--param=uvm_perf_thrashing_lapse_usec=20000"
+    result = uvmctl(*RUN, *driver, "--", sys.executable, "-m", "pytest", suite, *options)
     print(result.stdout, result.stderr)
     assert result.returncode == 0

@@ -1,13 +1,12 @@
 """The policies' own C, compiled natively."""
 
-import subprocess
 from ctypes import (
-    CDLL,
     CFUNCTYPE,
     POINTER,
     Structure,
     c_bool,
     c_char_p,
+    c_int8,
     c_uint8,
     c_uint16,
     c_uint32,
@@ -20,26 +19,53 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from uvmctl.bench import decisions
 from uvmctl.control import abi
-from uvmctl.resources import DRIVER_PATCHES
 
 ON_HOST, RESIDENT, EVICTED, REMOTE, RELEASED = range(5)
-NEVER = 2**64 - 1
+STOCK, FETCH, MAP = range(3)
+NEVER, NO_RETURN = 2**64 - 1, 2**32 - 1
 MS = 1_000_000
 
 
 def structure(**fields):
-    return type("Mirror", (Structure,), {"_fields_": list(fields.items())})
+    """A number stands for a bit field of that width."""
+    members = [(k, c_uint8, v) if isinstance(v, int) else (k, v) for k, v in fields.items()]
+    return type("Mirror", (Structure,), {"_fields_": members})
 
 
 Block = structure(
-    left_ns=c_uint64, return_ns=c_uint64, place=c_uint8, sharing=c_uint8, remote_terms=c_uint8
+    left_ns=c_uint64,
+    return_us=c_uint32,
+    probe_page=c_uint16,
+    sharing=c_uint8,
+    place=3,
+    step=2,
+    was_remote=1,
+    coming=1,
 )
 Gpu = structure(
-    now_ns=c_uint64, **dict.fromkeys(("free", "resident", "remote", "expected", "mean"), c_uint32)
+    now_ns=c_uint64,
+    copy_ns=c_uint64,
+    idlest_since_ns=c_uint64,
+    **dict.fromkeys(("free", "resident", "remote", "expected", "mean"), c_uint32),
 )
 Decision = structure(remote_ns=c_uint64, whole_block=c_bool)
-History = structure(utlbs=c_uint16 * 16, next=c_uint8, filled=c_uint8)
+History = BlockNotes = c_uint64 * 2
+Notes = c_uint64 * 16  # room for a GPU's or a region's
+FLAGS = dict.fromkeys(("reads", "hit_probe", "on_gpu", "is_new", "may_stay", "ahead"), c_bool)
+Sighting = structure(pages=c_uint16, page=c_uint16, crowd=c_uint16, utlb=c_uint8, **FLAGS)
+Scene = structure(
+    gpu=POINTER(Gpu),
+    block=POINTER(Block),
+    sighting=Sighting,
+    gpu_notes=POINTER(Notes),
+    region=POINTER(Notes),
+    notes=POINTER(BlockNotes),
+    below=BlockNotes,
+    above=BlockNotes,
+)
+Plan = structure(probe_page=c_uint16, step=c_uint8, ahead=c_int8, watch=c_uint8, displace=c_bool)
 Param = structure(
     name=c_char_p, unit=c_char_p, low=c_uint32, high=c_uint32, initial=c_uint32, help=c_char_p
 )
@@ -50,6 +76,7 @@ Policy = structure(
     params=POINTER(Param),
     param_count=c_uint32,
     tune=c_void_p,
+    plan=CFUNCTYPE(Plan, POINTER(c_uint32), POINTER(Scene)),
     decide=CFUNCTYPE(Decision, *VIEWS),
     rank=CFUNCTYPE(c_uint64, *VIEWS),
     expect_ns=CFUNCTYPE(c_uint64, *VIEWS),
@@ -58,29 +85,24 @@ Policy = structure(
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    path = tmp_path_factory.mktemp("policies") / "policies.so"
-    sources = (DRIVER_PATCHES / "src/policies").glob("*.c")
-    # No libc and no floating point: a policy that needs either does not link.
-    flags = (
-        "-shared -fPIC -O2 -Wall -Werror -ffreestanding -nostdlib -mgeneral-regs-only -Wl,-zdefs"
-    )
-    subprocess.run(
-        ["gcc", *flags.split(), "-fno-stack-protector", "-o", path, *sources], check=True
-    )
-    return CDLL(str(path))
+    return decisions.compile_policies(tmp_path_factory.mktemp("policies"))
+
+
+def asker(library, name):
+    policy = Policy.in_dll(library, f"uvmctl_policy_{name}")
+
+    def ask(callback, *views, **given):
+        params = policy.params[: policy.param_count]
+        values = [given.pop(param.name.decode(), param.initial) for param in params]
+        assert not given
+        return getattr(policy, callback)((c_uint32 * len(values))(*values), *views)
+
+    return ask
 
 
 @pytest.fixture(scope="module")
 def ariadne(library):
-    policy = Policy.in_dll(library, "uvmctl_policy_ariadne")
-
-    def ask(callback, gpu, block, **given):
-        params = policy.params[: policy.param_count]
-        values = [given.pop(param.name.decode(), param.initial) for param in params]
-        assert not given
-        return getattr(policy, callback)((c_uint32 * len(values))(*values), gpu, block)
-
-    return ask
+    return asker(library, "ariadne")
 
 
 def test_declarations_fit_the_abi(library):
@@ -96,7 +118,7 @@ def test_declarations_fit_the_abi(library):
                 assert 0 < len(getattr(param, field)) < getattr(abi.ParamInfo, field).size
 
 
-@given(st.lists(st.integers(0, 20) | st.integers(0, 65535), max_size=300))
+@given(st.lists(st.integers(0, 20) | st.integers(0, 254), max_size=300))
 def test_sharing_degree_counts_distinct_utlbs_among_the_last_sixteen(library, utlbs):
     history = pointer(History())
     for utlb in utlbs:
@@ -107,7 +129,13 @@ def test_sharing_degree_counts_distinct_utlbs_among_the_last_sixteen(library, ut
 counts = st.integers(0, 1 << 20)
 
 
-@given(st.builds(Gpu, st.integers(0, NEVER), counts, counts, counts, counts), st.integers(0, 4))
+times = st.integers(0, 1 << 32) | st.integers(0, NEVER)
+gpus = st.builds(
+    Gpu, times, st.integers(1, 1 << 22), times, st.just(0) | counts, counts, counts, counts
+)
+
+
+@given(gpus, st.integers(0, 4))
 def test_only_an_evicted_block_goes_remote_and_only_when_memory_is_short(ariadne, gpu, place):
     short = gpu.remote + gpu.expected > gpu.free
     decision = ariadne("decide", gpu, Block(place=place))
@@ -127,7 +155,7 @@ def test_the_released_variants_terms(ariadne):
 
     def term(gpu, repeats):
         return ariadne(
-            "decide", gpu, Block(place=EVICTED, remote_terms=repeats), **released
+            "decide", gpu, Block(place=EVICTED, was_remote=repeats), **released
         ).remote_ns
 
     assert term(Gpu(resident=1000, expected=10), 0) == 100 * MS
@@ -140,17 +168,17 @@ def test_each_degree_of_sharing_is_worth_100_us_at_eviction(ariadne):
 
 
 @pytest.mark.parametrize(
-    ("return_ns", "mean", "away_ms", "expected_ms"),
+    ("return_us", "mean", "away_ms", "expected_ms"),
     [
-        (NEVER, 299, 0, 500),
-        (NEVER, 300, 0, 0),
-        (400 * MS, 1600, 100, 400),
-        (600 * MS, 100, 0, 0),
-        (400 * MS, 100, 500, 0),
+        (NO_RETURN, 299, 0, 500),
+        (NO_RETURN, 300, 0, 0),
+        (400_000, 1600, 100, 400),
+        (600_000, 100, 0, 0),
+        (400_000, 100, 500, 0),
     ],
 )
-def test_which_blocks_are_expected_back(ariadne, return_ns, mean, away_ms, expected_ms):
-    gpu, block = Gpu(now_ns=away_ms * MS, mean=mean), Block(return_ns=return_ns)
+def test_which_blocks_are_expected_back(ariadne, return_us, mean, away_ms, expected_ms):
+    gpu, block = Gpu(now_ns=away_ms * MS, mean=mean), Block(return_us=return_us)
     assert ariadne("expect_ns", gpu, block) == expected_ms * MS
 
 
@@ -158,3 +186,53 @@ def test_which_blocks_are_expected_back(ariadne, return_ns, mean, away_ms, expec
 def test_the_released_variant_keeps_expecting_while_crowded(ariadne, expected, kept):
     gpu = Gpu(now_ns=500 * MS, resident=100, expected=expected)
     assert bool(ariadne("expect_ns", gpu, Block(), expect_while_active=110)) == kept
+
+
+class Planned:
+    """One block under `adaptive`, and the notes that the policy keeps about it."""
+
+    def __init__(self, library):
+        self.ask = asker(library, "adaptive")
+        self.notes = pointer(Notes()), pointer(Notes()), pointer(BlockNotes())
+
+    def plan(self, gpu, block, sighting, **given):
+        beside = self.notes[-1].contents
+        scene = Scene(pointer(gpu), pointer(block), sighting, *self.notes, beside, beside)
+        return self.ask("plan", scene, **given)
+
+
+flags = st.booleans()
+blocks = st.builds(
+    Block, times, counts, st.integers(0, 511), st.integers(0, 16), st.integers(0, 4), coming=flags
+)
+sightings = st.builds(
+    Sighting, st.just(512) | st.integers(1, 512), st.just(0), st.integers(1, 256), *[flags] * 7
+)
+
+
+@given(st.lists(st.tuples(gpus, blocks, sightings), max_size=40), st.integers(0, 64))
+def test_adaptive_plans_within_bounds_whatever_the_clock_does(library, events, ahead_blocks):
+    planned = Planned(library)
+    for gpu, block, seen in events:
+        plan = planned.plan(gpu, block, seen, ahead_blocks=ahead_blocks)
+        assert plan.probe_page < seen.pages
+        assert abs(plan.ahead) <= ahead_blocks
+        assert not (gpu.free and (plan.displace or plan.watch))
+        if plan.step == MAP:
+            assert seen.may_stay and not seen.on_gpu and not seen.ahead
+
+
+@pytest.mark.parametrize(
+    ("free", "idle_ms", "admitted"),
+    [(1, None, True), (0, None, False), (0, 0, False), (0, 1000, True)],
+)
+def test_a_busy_block_gets_free_memory_or_an_idle_blocks_place(library, free, idle_ms, admitted):
+    planned, block, steps = Planned(library), Block(), []
+    for hit in range(50):
+        now_ns = (2000 + hit) * MS
+        idlest = NEVER if idle_ms is None else now_ns - idle_ms * MS
+        seen = Sighting(512, block.probe_page, 1, hit, hit_probe=hit > 0, may_stay=True)
+        plan = planned.plan(Gpu(now_ns, MS, idlest, free), block, seen)
+        block = Block(probe_page=plan.probe_page, place=REMOTE)
+        steps.append(plan.step)
+    assert (steps[:2], FETCH in steps) == ([MAP, MAP], admitted)

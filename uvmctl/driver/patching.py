@@ -12,7 +12,7 @@ from uvmctl.resources import DRIVER_PATCHES, KMOD_BUILD
 OUR_FOLDER = "nvidia-uvm/uvmctl"
 
 # NVIDIA's style: a function's braces stand alone in the first column.
-_FUNCTION = re.compile(r"^\w[^\n;(]*?(\w+)\([^;{}]*\)\n\{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
+_FUNCTION = re.compile(r"^\w[^\n;(]*?(\w+)\([^;{}]*\)\n+\{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
 
 
 def digest() -> str:

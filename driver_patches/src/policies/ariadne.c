@@ -66,7 +66,7 @@ static struct uvmctl_tuning tune(const uint32_t *values)
 {
     return (struct uvmctl_tuning){
         .reserve_blocks = values[RESERVE_BLOCKS],
-        .populate_ahead = values[POPULATE_AHEAD],
+        .workers = values[POPULATE_AHEAD],
         .ignore_duplicates = values[IGNORE_DUPLICATES],
     };
 }
@@ -78,7 +78,7 @@ static uint64_t remote_term_ns(const uint32_t *values, const struct uvmctl_gpu_v
 
     if (us < values[REMOTE_US])
         us = values[REMOTE_US];
-    return us * (block->remote_terms ? values[REMOTE_REPEAT_FACTOR] : 1) * UVMCTL_NS_PER_US;
+    return us * (block->was_remote ? values[REMOTE_REPEAT_FACTOR] : 1) * UVMCTL_NS_PER_US;
 }
 
 static struct uvmctl_decision decide(const uint32_t *values, const struct uvmctl_gpu_view *gpu,
@@ -107,9 +107,9 @@ static uint64_t expect_ns(const uint32_t *values, const struct uvmctl_gpu_view *
 {
     uint64_t term = values[EXPECT_US] * UVMCTL_NS_PER_US, away = gpu->now_ns - block->left_ns;
     uint64_t crowded = (uint64_t)values[EXPECT_WHILE_ACTIVE] * gpu->resident_blocks;
-    bool likely = block->return_ns == UVMCTL_NEVER
+    bool likely = block->return_us == UVMCTL_NO_RETURN
                       ? gpu->mean_sharing_percent < values[EXPECT_MEAN_SHARING]
-                      : block->return_ns <= term;
+                      : block->return_us <= values[EXPECT_US];
 
     if (away < term)
         return likely ? term - away : 0;

@@ -10,6 +10,7 @@ const struct uvmctl_policy *const uvmctl_policies[] = {
     &stock,
     &uvmctl_policy_sharing,
     &uvmctl_policy_ariadne,
+    &uvmctl_policy_adaptive,
 };
 
 const uint32_t uvmctl_policy_count = UVMCTL_LENGTH(uvmctl_policies);
