@@ -52,8 +52,11 @@ static const struct uvmctl_param params[] = {
 #define WALKS_NEEDED 3  /* before an allocation's blocks inherit them */
 #define WATCH_REST 3    /* events for which a resident probe's hit suspends watching */
 #define CHANCE_HITS 2
+#define VISITS_PER_MEMORY 8 /* one pass is over a block within this share of copying all memory */
+#define VISIT_RENT 4        /* how many times its due a block must pay to move within that time */
 #define MAX_REGRET 64
 #define MAX_PULLS 3
+#define MAX_STEPS 7
 #define MAX_RUN 100
 
 static uint64_t least(uint64_t a, uint64_t b)
@@ -179,14 +182,28 @@ static bool may_fetch_as_dense(const uint32_t *values, const struct uvmctl_scene
            mean_rent_ns(region) >= copies_ns(scene, values[DENSE_PERCENT]);
 }
 
+/* Random access pays evenly, so that each block's own rent comes late and in coarse steps. */
+static bool has_paid_as_a_whole(const struct uvmctl_scene *scene)
+{
+    const struct uvmctl_region_notes *region = scene->region;
+
+    return scene->gpu->free_blocks > scene->gpu->remote_blocks && !region->pulled &&
+           !is_walked(region) && mean_rent_ns(region) >= copies_ns(scene, 100);
+}
+
 /* Moving is dearer where the CPU takes data back. */
 static uint64_t rent_due_ns(const uint32_t *values, const struct uvmctl_scene *scene)
 {
-    uint64_t due = copies_ns(scene, values[scene->gpu->free_blocks ? RENT_PERCENT : SWAP_PERCENT]);
+    const struct uvmctl_gpu_view *gpu = scene->gpu;
+    uint64_t due = copies_ns(scene, values[gpu->free_blocks ? RENT_PERCENT : SWAP_PERCENT]);
 
     /* Among many blocks that are touched at random, some are hit twice by chance. */
     if (!is_walked(scene->region) && mean_rent_ns(scene->region) < due / 2)
         due += CHANCE_HITS * scene->gpu_notes->rent_ns;
+    /* Rent from one pass over a block says nothing of whether another will come. */
+    if (!gpu->free_blocks && since(gpu, scene->notes->since_ns) <
+                                 gpu->copy_ns * gpu->resident_blocks / VISITS_PER_MEMORY)
+        due *= VISIT_RENT;
     return least(scene->region->pulled ? 2 * due << scene->notes->pulls : due, ~0U);
 }
 
@@ -215,28 +232,36 @@ static struct uvmctl_plan on_remote_hit(const uint32_t *values, const struct uvm
 {
     const struct uvmctl_sighting *seen = &scene->sighting;
     struct uvmctl_block_notes *notes = scene->notes;
-    uint32_t probe = scene->block->probe_page;
+    uint32_t probe = scene->block->probe_page, walk_pages;
     bool walked =
-        notes->walking && (seen->utlb == notes->utlb ||
+        notes->walking && (seen->utlb == notes->utlb || seen->crowd > 1 ||
                            since(scene->gpu, notes->since_ns) < PROMPT * scene->gpu->copy_ns);
+    bool first_step = walked && !notes->steps;
     struct uvmctl_plan plan;
 
     scene->region->rent_ns += count_event(scene);
-    scene->region->walked += walked && !notes->steps;
+    scene->region->walked += first_step;
     if (!notes->rent_ns)
         notes->since_ns = scene->gpu->now_ns;
-    notes->rent_ns = least(notes->rent_ns + scene->gpu_notes->rent_ns, ~0U);
+    /* A walk also pays for the fault that began it. */
+    notes->rent_ns = least(notes->rent_ns + (scene->gpu_notes->rent_ns << first_step), ~0U);
 
+    if (has_paid_as_a_whole(scene)) {
+        plan = fetch(values, scene);
+        plan.ahead = values[AHEAD_BLOCKS];
+        return plan;
+    }
     if (may_fetch_as_dense(values, scene, walked) ||
         (notes->rent_ns >= rent_due_ns(values, scene) && has_earned_a_place(scene)))
         return fetch(values, scene);
 
-    /* Follow a walk a little further. Then probe behind it, where only a new pass will come. */
+    /* Follow a walk in growing strides. Then probe behind it, where only a new pass will come. */
     notes->steps += notes->walking;
-    if (walked && seen->reads && scene->gpu->free_blocks && notes->steps < WALKS_NEEDED) {
-        plan = leave_remote(scene, probe + 1);
+    walk_pages = notes->walking ? 1 << notes->steps >> 1 : 0;
+    if (notes->walking && seen->reads && scene->gpu->free_blocks && notes->steps < MAX_STEPS) {
+        plan = leave_remote(scene, probe + (walk_pages + 1) / 2);
     } else {
-        plan = leave_remote(scene, probe + seen->pages - 1 - (notes->walking ? notes->steps : 0));
+        plan = leave_remote(scene, probe + 2 * seen->pages - 1 - walk_pages);
         notes->walking = false;
     }
     if (!scene->gpu->free_blocks && !scene->gpu_notes->watch_rest)
@@ -289,7 +314,10 @@ static struct uvmctl_plan on_ahead(const uint32_t *values, const struct uvmctl_s
         scene->gpu->free_blocks || ((scene->below.swapped || scene->above.swapped) &&
                                     claim_victim(scene, scene->gpu_notes->admitted_paying_ns));
 
-    return has_room ? fetch(values, scene) : (struct uvmctl_plan){0};
+    /* What random access has paid for is only the blocks that it has touched. */
+    if (!has_room || (has_paid_as_a_whole(scene) && scene->block->place != UVMCTL_REMOTE))
+        return (struct uvmctl_plan){0};
+    return fetch(values, scene);
 }
 
 static struct uvmctl_plan plan(const uint32_t *values, const struct uvmctl_scene *scene)
