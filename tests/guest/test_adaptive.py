@@ -54,11 +54,11 @@ def test_memory_follows_a_hot_set_that_moves(gpu):
 
 def test_data_that_the_cpu_keeps_taking_back_moves_ever_less(gpu):
     gpu.allocate({"x": 8 * BLOCK})
-    before = gpu.counters()
-    for _ in range(10):
-        gpu.touch("x", 0, size=8 * BLOCK, cta=HOST, op="w")
+    taken = []
+    for _ in range(12):
         gpu.scan("x")
-    assert gpu.counters()["d2h_bytes"] - before["d2h_bytes"] <= 3 * 8 * BLOCK
+        taken.append(moved(gpu.touch("x", 0, size=8 * BLOCK, cta=HOST, op="w")))
+    assert sum(taken[6:]) < sum(taken[:6]) <= 4 * gpu.sizes["x"]
 
 
 def test_late_writes_survive_eviction(gpu):

@@ -78,11 +78,10 @@ def test_pages_that_the_thrashing_detector_pins_stay_pinned(gpu):
     for kernel in range(40):
         for cta in HOST, 0:
             stream.add(kernel=kernel, cta=cta, buffer="x", offset=0, size=4, op="w")
-    before = gpu.counters()
     gpu.run(stream)
-    counts = {name: count - before[name] for name, count in gpu.counters().items()}
-    assert counts["remote_bytes"] >= 20 * 32
-    assert counts["faults_raised"] < 20
+    gpu.touch("x", BLOCK - 4)
+    counts = gpu.touch("x", 0, op="w")
+    assert (counts["remote_bytes"], counts["faults_raised"]) == (32, 0)
 
 
 @pytest.mark.parametrize("unmapped_by", ["eviction", "a fetch"])

@@ -76,8 +76,10 @@ def test_the_demo_stops_the_thrashing_when_installed_outside_the_checkout(tmp_pa
 
     demo = [from_wheel / "bin/uvmctl", "demo", "--json"]
     outcome = json.loads(subprocess.run(demo, cwd=tmp_path, stdout=subprocess.PIPE).stdout)
-    before, after = outcome["results"]
-    assert (before["policy"], after["policy"], before["oversub"]) == ("stock", "ariadne", 175)
-    assert before["link_bytes"] >= 5 * after["link_bytes"]
-    assert after["link_bytes"] == after["h2d_bytes"] + after["d2h_bytes"] + after["remote_bytes"]
-    assert outcome["trace"]["faults"] == before["faults"] + after["faults"]
+    stock, *others = runs = outcome["results"]
+    assert [run["policy"] for run in runs] == ["stock", "ariadne", "adaptive"]
+    for run in others:
+        assert run["oversub"] == 175
+        assert stock["link_bytes"] >= 5 * run["link_bytes"]
+        assert run["link_bytes"] == run["h2d_bytes"] + run["d2h_bytes"] + run["remote_bytes"]
+    assert outcome["trace"]["faults"] == sum(run["faults"] for run in runs)

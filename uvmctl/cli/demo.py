@@ -21,10 +21,10 @@ def demo(
         print_json(outcome)
         return
 
-    before, after = outcome["results"]
-    trace = outcome["trace"]
+    runs, trace = outcome["results"], outcome["trace"]
+    before, after = runs[0], runs[-1]
     print()
-    print_runs([before, after])
+    print_runs(runs)
     ratio = before["link_bytes"] / after["link_bytes"]
     print(f"\n{before['policy']} moved {ratio:.1f} times as many bytes as {after['policy']}.")
     print(f"The tracer saw {trace['faults']:,} faults, and lost {trace['lost']:,} events.")

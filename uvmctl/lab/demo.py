@@ -1,4 +1,4 @@
-"""The demonstration. In the guest: narrates on stderr, and prints both runs as JSON."""
+"""The demonstration. In the guest: narrates on stderr, and prints the runs as JSON."""
 
 import json
 import sys
@@ -14,16 +14,18 @@ from uvmctl.workloads import runner
 
 WORKLOAD = "gesummv"
 OVERSUB = 175
-POLICY = "ariadne"
+POLICIES = ("ariadne", "adaptive")
 
 
 def _before_and_after(tracer: Tracer) -> list[dict[str, Any]]:
     try:
         progress.announce(f"-- Running {WORKLOAD} at {OVERSUB}% of GPU memory, under stock")
-        before = runner.run(WORKLOAD, OVERSUB)
-        Driver().set_policy(POLICY, {})
-        progress.announce(f"-- Switched to {POLICY}, with no reload; running it again")
-        return [before, runner.run(WORKLOAD, OVERSUB)]
+        runs = [runner.run(WORKLOAD, OVERSUB)]
+        for policy in POLICIES:
+            Driver().set_policy(policy, {})
+            progress.announce(f"-- Switched to {policy}, with no reload; running it again")
+            runs.append(runner.run(WORKLOAD, OVERSUB))
+        return runs
     finally:
         tracer.stop()
 

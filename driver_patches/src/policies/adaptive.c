@@ -50,6 +50,7 @@ static const struct uvmctl_param params[] = {
 #define SMALL_PAGES 32  /* a block that is cheaper to move than to think about */
 #define DENSE_SHARING 4 /* for blocks that cannot be probed */
 #define WALKS_NEEDED 3  /* before an allocation's blocks inherit them */
+#define WALKS_CHECKED 8 /* once they have, one block in this many */
 #define WATCH_REST 3    /* events for which a resident probe's hit suspends watching */
 #define CHANCE_HITS 2
 #define VISITS_PER_MEMORY 8 /* one pass is over a block within this share of copying all memory */
@@ -272,26 +273,36 @@ static struct uvmctl_plan on_remote_hit(const uint32_t *values, const struct uvm
 static struct uvmctl_plan on_unmapped(const uint32_t *values, const struct uvmctl_scene *scene)
 {
     const struct uvmctl_sighting *seen = &scene->sighting;
+    struct uvmctl_region_notes *region = scene->region;
     struct uvmctl_block_notes *notes = scene->notes;
 
     if (scene->block->place == UVMCTL_RESIDENT) {
-        scene->region->pulled = true;
+        region->pulled = true;
         notes->pulls += notes->pulls < MAX_PULLS;
     }
     if (may_fetch_as_dense(values, scene, false) ||
         (seen->crowd >= values[CROWD] && !notes->pulls &&
-         (scene->gpu->free_blocks || may_evict_for_crowd(scene))))
+         (scene->gpu->free_blocks ||
+          (scene->block->place != UVMCTL_EVICTED && may_evict_for_crowd(scene)))))
         return fetch(values, scene);
 
     count_event(scene);
-    scene->region->probed++;
+    region->probed++;
     if (!notes->rent_ns)
         notes->since_ns = scene->gpu->now_ns;
-    notes->evicted |= scene->block->place == UVMCTL_EVICTED && !scene->region->pulled;
+    notes->evicted |= scene->block->place == UVMCTL_EVICTED && !region->pulled;
     notes->utlb = seen->utlb;
-    notes->walking = true;
     notes->steps = 0;
-    return leave_remote(scene, seen->page + 1);
+    notes->walking = !is_walked(region) || region->probed % WALKS_CHECKED == 0 ||
+                     (seen->reads && scene->gpu->free_blocks);
+    if (notes->walking)
+        return leave_remote(scene, seen->page + 1);
+
+    /* Taking the walk for granted saves a fault. */
+    region->walked++;
+    region->rent_ns += scene->gpu_notes->rent_ns;
+    notes->rent_ns = least(notes->rent_ns + scene->gpu_notes->rent_ns, ~0U);
+    return leave_remote(scene, seen->page + seen->pages - 1);
 }
 
 static struct uvmctl_plan on_resident(const uint32_t *values, const struct uvmctl_scene *scene)
