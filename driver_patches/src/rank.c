@@ -74,13 +74,13 @@ void uvmctl_condemn_idlest(struct uvmctl_gpu *gpu)
         uvmctl_rank(rank->owner, rank->owner->root, UVMCTL_CONDEMNED, rank->node.expires);
 }
 
-/* More than there are remote blocks would be of no use. */
+/* As many as could give way to remote blocks, and some for blocks that are yet to come. */
 void uvmctl_watch(struct uvmctl_gpu *gpu, u32 blocks)
 {
+    u32 most = max(gpu->view.remote_blocks, gpu->view.resident_blocks / 4);
     struct uvmctl_rank *rank;
 
-    while (blocks-- && gpu->watched_count < gpu->view.remote_blocks &&
-           (rank = first_in(gpu, UVMCTL_WATCHABLE))) {
+    while (blocks-- && gpu->watched_count < most && (rank = first_in(gpu, UVMCTL_WATCHABLE))) {
         struct uvmctl_block *block = rank->owner;
 
         if (!uvmctl_errand_add(block, UVMCTL_ERRAND_WATCH, 0))

@@ -38,10 +38,8 @@ static const struct uvmctl_param params[] = {
 };
 
 /* These times are in copies of a block, so that they follow the link's speed. */
-#define LONGEST_GAP 32    /* between two events; beyond it the GPU was doing something else */
-#define PROMPT 2          /* a neighbouring page touched this soon is part of the same walk */
-#define CROWD_INTERVAL 32 /* between two evictions for a crowd, in the long run */
-#define CROWD_BURST 16
+#define LONGEST_GAP 32     /* between two events; beyond it the GPU was doing something else */
+#define PROMPT 2           /* a neighbouring page touched this soon is part of the same walk */
 #define SHORTEST_TERM 4096 /* of a remote mapping */
 #define TERM_PER_BLOCK 16  /* so that mapping them all anew takes a small share of the time */
 
@@ -53,6 +51,7 @@ static const struct uvmctl_param params[] = {
 #define WALKS_CHECKED 8 /* once they have, one block in this many */
 #define WATCH_REST 3    /* events for which a resident probe's hit suspends watching */
 #define CHANCE_HITS 2
+#define PRIOR_BLOCKS 8      /* counted as having paid nothing, so that a few hits prove little */
 #define VISITS_PER_MEMORY 8 /* one pass is over a block within this share of copying all memory */
 #define VISIT_RENT 4        /* how many times its due a block must pay to move within that time */
 #define MAX_REGRET 64
@@ -90,6 +89,12 @@ static uint64_t count_event(const struct uvmctl_scene *scene)
     notes->rent_ns = (notes->rent_ns * (notes->events - 1) + elapsed) / notes->events;
     notes->watch_rest -= notes->watch_rest > 0;
     return elapsed;
+}
+
+static void charge_region(const struct uvmctl_scene *scene, uint64_t rent_ns)
+{
+    scene->region->rent_ns += rent_ns;
+    scene->region->full_rent_ns += scene->gpu->free_blocks ? 0 : rent_ns;
 }
 
 /* A run counts neighbouring blocks fetched one after another: downwards if negative. */
@@ -150,16 +155,6 @@ static bool claim_victim(const struct uvmctl_scene *scene, uint64_t paying_ns)
     notes->regret -= notes->regret > 0;
     notes->victim_idle_ns = idle_ns;
     return true;
-}
-
-static bool may_evict_for_crowd(const struct uvmctl_scene *scene)
-{
-    uint64_t interval = CROWD_INTERVAL * scene->gpu->copy_ns;
-    uint64_t saved = least(since(scene->gpu, scene->gpu_notes->crowd_ns), CROWD_BURST * interval);
-
-    if (saved >= interval)
-        scene->gpu_notes->crowd_ns = scene->gpu->now_ns - saved + interval;
-    return saved >= interval;
 }
 
 static bool is_walked(const struct uvmctl_region_notes *region)
@@ -229,6 +224,31 @@ static bool has_earned_a_place(const struct uvmctl_scene *scene)
     return false;
 }
 
+/* A block evicts for a crowd only once, so a job that is busy all over cannot thrash. */
+static bool may_fetch_for_crowd(const uint32_t *values, const struct uvmctl_scene *scene)
+{
+    return scene->sighting.crowd >= values[CROWD] && !scene->notes->pulls &&
+           (scene->gpu->free_blocks || scene->block->place == UVMCTL_ON_HOST);
+}
+
+/* Where each block is read many times over, a new one need not prove it. This too happens once. */
+static bool inherits_a_place(const uint32_t *values, const struct uvmctl_scene *scene)
+{
+    const struct uvmctl_region_notes *region = scene->region;
+
+    return scene->block->place == UVMCTL_ON_HOST && is_walked(region) && !region->pulled &&
+           region->full_rent_ns / (region->full_probed + PRIOR_BLOCKS) >=
+               copies_ns(scene, values[SWAP_PERCENT] * 3 / 2);
+}
+
+static struct uvmctl_plan watching(const uint32_t *values, const struct uvmctl_scene *scene,
+                                   struct uvmctl_plan plan)
+{
+    if (!scene->gpu->free_blocks && !scene->gpu_notes->watch_rest)
+        plan.watch = values[WATCH_BLOCKS];
+    return plan;
+}
+
 static struct uvmctl_plan on_remote_hit(const uint32_t *values, const struct uvmctl_scene *scene)
 {
     const struct uvmctl_sighting *seen = &scene->sighting;
@@ -240,7 +260,7 @@ static struct uvmctl_plan on_remote_hit(const uint32_t *values, const struct uvm
     bool first_step = walked && !notes->steps;
     struct uvmctl_plan plan;
 
-    scene->region->rent_ns += count_event(scene);
+    charge_region(scene, count_event(scene));
     scene->region->walked += first_step;
     if (!notes->rent_ns)
         notes->since_ns = scene->gpu->now_ns;
@@ -259,15 +279,14 @@ static struct uvmctl_plan on_remote_hit(const uint32_t *values, const struct uvm
     /* Follow a walk in growing strides. Then probe behind it, where only a new pass will come. */
     notes->steps += notes->walking;
     walk_pages = notes->walking ? 1 << notes->steps >> 1 : 0;
-    if (notes->walking && seen->reads && scene->gpu->free_blocks && notes->steps < MAX_STEPS) {
+    if (notes->walking && seen->reads && notes->steps < MAX_STEPS &&
+        (scene->gpu->free_blocks || scene->block->sharing >= DENSE_SHARING)) {
         plan = leave_remote(scene, probe + (walk_pages + 1) / 2);
     } else {
         plan = leave_remote(scene, probe + 2 * seen->pages - 1 - walk_pages);
         notes->walking = false;
     }
-    if (!scene->gpu->free_blocks && !scene->gpu_notes->watch_rest)
-        plan.watch = values[WATCH_BLOCKS];
-    return plan;
+    return watching(values, scene, plan);
 }
 
 static struct uvmctl_plan on_unmapped(const uint32_t *values, const struct uvmctl_scene *scene)
@@ -280,27 +299,27 @@ static struct uvmctl_plan on_unmapped(const uint32_t *values, const struct uvmct
         region->pulled = true;
         notes->pulls += notes->pulls < MAX_PULLS;
     }
-    if (may_fetch_as_dense(values, scene, false) ||
-        (seen->crowd >= values[CROWD] && !notes->pulls &&
-         (scene->gpu->free_blocks ||
-          (scene->block->place != UVMCTL_EVICTED && may_evict_for_crowd(scene)))))
+    if (may_fetch_as_dense(values, scene, false))
         return fetch(values, scene);
+    if (may_fetch_for_crowd(values, scene) || inherits_a_place(values, scene))
+        return watching(values, scene, fetch(values, scene));
 
     count_event(scene);
     region->probed++;
+    region->full_probed += !scene->gpu->free_blocks;
     if (!notes->rent_ns)
         notes->since_ns = scene->gpu->now_ns;
     notes->evicted |= scene->block->place == UVMCTL_EVICTED && !region->pulled;
     notes->utlb = seen->utlb;
     notes->steps = 0;
     notes->walking = !is_walked(region) || region->probed % WALKS_CHECKED == 0 ||
-                     (seen->reads && scene->gpu->free_blocks);
+                     (seen->reads && (scene->gpu->free_blocks || seen->crowd > 1));
     if (notes->walking)
         return leave_remote(scene, seen->page + 1);
 
     /* Taking the walk for granted saves a fault. */
     region->walked++;
-    region->rent_ns += scene->gpu_notes->rent_ns;
+    charge_region(scene, scene->gpu_notes->rent_ns);
     notes->rent_ns = least(notes->rent_ns + scene->gpu_notes->rent_ns, ~0U);
     return leave_remote(scene, seen->page + seen->pages - 1);
 }

@@ -83,8 +83,9 @@ struct uvmctl_block_notes {
 /* Of one allocation. */
 struct uvmctl_region_notes {
     uint64_t rent_ns;
-    uint64_t probed, walked; /* blocks */
-    bool pulled;             /* the CPU has taken a block back */
+    uint64_t probed, walked;            /* blocks */
+    uint64_t full_rent_ns, full_probed; /* the part of those since memory filled up */
+    bool pulled;                        /* the CPU has taken a block back */
 };
 
 struct uvmctl_gpu_notes {
@@ -94,7 +95,6 @@ struct uvmctl_gpu_notes {
     uint64_t paying_ns;  /* the mean time that blocks take to pay their rent */
     uint64_t admitted_paying_ns;
     uint64_t victim_idle_ns;
-    uint64_t crowd_ns;
     uint32_t events, watch_rest, regret;
 };
 
