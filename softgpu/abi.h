@@ -34,10 +34,11 @@ struct softgpu_info {
     struct softgpu_counters counters;
 };
 
-/* A managed range. Adding it writes every byte from the host. */
+/* A managed range. Adding it writes every byte from the host, unless it is to stay untouched. */
 struct softgpu_buffer_args {
     __u64 address;
     __u64 bytes;
+    __u64 untouched;
 };
 
 /* `count` touches of `bytes` each, `stride` apart. */

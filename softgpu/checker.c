@@ -15,7 +15,7 @@
 
 static u64 pattern_at(const struct softgpu_buffer *buffer, u64 word)
 {
-    return buffer->salt + word * PATTERN_STEP;
+    return buffer->salt + word * buffer->step;
 }
 
 static void fill_page(const struct softgpu_buffer *buffer, u64 page, u64 *words)
@@ -24,7 +24,7 @@ static void fill_page(const struct softgpu_buffer *buffer, u64 page, u64 *words)
     u32 i;
 
 #pragma GCC unroll 16
-    for (i = 0; i < PAGE_WORDS; i++, value += PATTERN_STEP)
+    for (i = 0; i < PAGE_WORDS; i++, value += buffer->step)
         words[i] = value;
 }
 
@@ -42,7 +42,7 @@ static u64 difference(const struct softgpu_buffer *buffer, u64 word, const u64 *
             wrong |= actual[i] ^ shadow[i];
     } else {
 #pragma GCC unroll 16
-        for (i = 0; i < count; i++, expected += PATTERN_STEP)
+        for (i = 0; i < count; i++, expected += buffer->step)
             wrong |= actual[i] ^ expected;
     }
     return wrong;
@@ -203,12 +203,17 @@ static int write_initial_pages(const struct softgpu_buffer *buffer)
     return error;
 }
 
-int softgpu_buffer_create(struct softgpu_client *client, u64 address, u64 bytes)
+int softgpu_buffer_create(struct softgpu_client *client, const struct softgpu_buffer_args *args)
 {
-    struct softgpu_buffer buffer = {address, bytes, (address ^ client->id << 48) * EVERY_BYTE};
-    void *per_page = kvcalloc(bytes / PAGE_SIZE, sizeof(u64), GFP_KERNEL | __GFP_NOWARN);
-    int error = per_page ? write_initial_pages(&buffer) : -ENOMEM;
+    struct softgpu_buffer buffer = {args->address, args->bytes};
+    void *per_page = kvcalloc(args->bytes / PAGE_SIZE, sizeof(u64), GFP_KERNEL | __GFP_NOWARN);
+    int error = per_page ? 0 : -ENOMEM;
 
+    if (!error && !args->untouched) {
+        buffer.salt = (args->address ^ client->id << 48) * EVERY_BYTE;
+        buffer.step = PATTERN_STEP;
+        error = write_initial_pages(&buffer);
+    }
     if (error) {
         kvfree(per_page);
         return error;

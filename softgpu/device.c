@@ -47,7 +47,7 @@ static int add_buffer(struct softgpu_client *client, void __user *argument)
     if (!args.bytes || !PAGE_ALIGNED(args.address | args.bytes) ||
         client->buffer_count == SOFTGPU_MAX_BUFFERS)
         return -EINVAL;
-    return softgpu_buffer_create(client, args.address, args.bytes);
+    return softgpu_buffer_create(client, &args);
 }
 
 static long device_ioctl(struct file *file, unsigned int command, unsigned long argument)

@@ -77,7 +77,7 @@ struct softgpu_copy_registers {
 struct softgpu_buffer {
     u64 address;
     u64 bytes;
-    u64 salt;
+    u64 salt, step;   /* of its pattern; both zero if the host has not written it */
     u64 **shadow;     /* per page: its right contents once written, else NULL */
     u64 *tag_changes; /* instead, with tags only: per page, what writes have done to its tag */
 };
@@ -202,7 +202,7 @@ const struct softgpu_fault *softgpu_cores_take_fault(u64 *instance, u32 *sm);
 bool softgpu_cores_have_faults(void);
 
 /* checker.c */
-int softgpu_buffer_create(struct softgpu_client *client, u64 address, u64 bytes);
+int softgpu_buffer_create(struct softgpu_client *client, const struct softgpu_buffer_args *args);
 void softgpu_buffers_destroy(struct softgpu_client *client);
 int softgpu_touch(struct softgpu_client *client, const struct softgpu_row *row, u64 offset,
                   void *data, u32 bytes);

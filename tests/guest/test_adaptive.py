@@ -61,6 +61,15 @@ def test_data_that_the_cpu_keeps_taking_back_moves_ever_less(gpu):
     assert sum(taken[6:]) < sum(taken[:6]) <= 4 * gpu.sizes["x"]
 
 
+def test_memory_that_the_gpu_touches_first_is_made_there_and_starts_as_zero(gpu):
+    gpu.fill_memory()
+    gpu.allocate({"x": 12 * BLOCK, "large": 2 * gpu.capacity * BLOCK}, untouched=True)
+    counts = gpu.scan("x", op="w")
+    assert (counts["h2d_bytes"], counts["remote_bytes"]) == (0, 0)
+    gpu.touch("large", np.arange(0, 2 * gpu.capacity, 3) * BLOCK, cta=HOST, op="w")
+    gpu.scan("large", passes=2, op="w")
+
+
 def test_late_writes_survive_eviction(gpu):
     """A one-byte write by the cores, and the copy engine's write of a page from the host."""
     gpu.allocate({"x": 2 * BLOCK, "filler": 2 * gpu.capacity * BLOCK})

@@ -25,7 +25,7 @@ def job(new_process, seed, stop, launches):
     rng = np.random.default_rng(seed)
     with new_process() as gpu:
         size = gpu.capacity * 3 // 4 * BLOCK
-        gpu.allocate({"x": size, "small": 1 << 18})
+        gpu.allocate({"x": size, "small": 1 << 18}, untouched=seed % 2 == 0)
         while not stop.value:
             offsets = rng.integers(size - 9000, size=24)
             op = rng.choice(["r", "w", "w", "a"])

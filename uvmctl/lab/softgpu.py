@@ -35,7 +35,7 @@ class Info(ctypes.Structure):
 
 
 class BufferArgs(ctypes.Structure):
-    _fields_ = (("address", c_uint64), ("bytes", c_uint64))
+    _fields_ = (("address", c_uint64), ("bytes", c_uint64), ("untouched", c_uint64))
 
 
 class Call(ctypes.Structure):
@@ -109,11 +109,11 @@ class SoftGpu:
     def counters(self) -> dict[str, int]:
         return ioctl.counts(self.info().counters)
 
-    def allocate(self, buffers: dict[str, int]) -> None:
-        """The host writes every byte of each."""
+    def allocate(self, buffers: dict[str, int], untouched: bool = False) -> None:
+        """The host writes every byte of each. Untouched ones have no pages yet, and read as 0."""
         for name, size in buffers.items():
             self.addresses[name], self.sizes[name] = self.space.allocate(size), size
-            self._ioctl(ADD_BUFFER, BufferArgs(self.addresses[name], size))
+            self._ioctl(ADD_BUFFER, BufferArgs(self.addresses[name], size, untouched))
 
     def run_rows(
         self, rows: Rows, requests: Sequence[tuple[int, uvm.Request]] = (), cap_s: float = 0
