@@ -36,7 +36,7 @@ def _best_s(gpu: cuda.Gpu, action: Callable[[], None]) -> float:
 def _figures(gpu: cuda.Gpu) -> Iterator[tuple[str, str, float]]:
     kernels = gpu.load(Path(__file__).with_suffix(".cu"), {"touch", "chase"})
     pinned, plain = gpu.allocate_pinned(_BYTES), gpu.allocate_plain(_BYTES)
-    values = np.frombuffer((ctypes.c_byte * _BYTES).from_address(pinned), np.int32)
+    values = np.frombuffer(memoryview((ctypes.c_byte * _BYTES).from_address(pinned)), np.int32)
     values[:] = 0
 
     def touch_s(size: int, stride: int, jump: int = 1, writes: bool = False) -> float:
