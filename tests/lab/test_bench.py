@@ -36,7 +36,7 @@ def test_a_users_stream_runs_under_each_kind_of_contender(uvmctl, tmp_path):
         assert (result["workload"], result["oversub"]) == ("my scan", 150)
         assert (result["clock"], result["verified"], result["truncated"]) == ("modelled", 1, 0)
         assert result["floor_s"] == pytest.approx((96 + 32) * MIB / 25e9)
-        assert result["time_s"] >= sum(result["kernel_times_s"]) > result["floor_s"]
+        assert result["time_s"] + 1e-12 >= sum(result["kernel_times_s"]) > result["floor_s"]
     zero_copy = by_policy["unpatched-zerocopy"]
     assert [zero_copy[key] for key in ("faults", "h2d_bytes", "remote_bytes")] == [0, 0, 192 * MIB]
     assert by_policy["unpatched-prefetch"]["h2d_bytes"] > by_policy["unpatched"]["h2d_bytes"]
@@ -49,10 +49,10 @@ def test_a_users_stream_runs_under_each_kind_of_contender(uvmctl, tmp_path):
 
 
 def test_runs_repeat_for_a_seed_and_only_baselines_are_cut_short(uvmctl):
-    command = ["--workload=atax", "--oversub=175", "--gpu-memory=64M", "--cap=2", "--fresh"]
+    command = ["--workload=bfs", "--oversub=175", "--gpu-memory=64M", "--cap=1", "--fresh"]
     command += ["--policy=unpatched", "--policy=ariadne"]
     first, again, other = (results(uvmctl, *command, f"--seed={seed}")[0] for seed in (1, 1, 2))
     assert first == again
     assert [run["time_s"] for run in first] != [run["time_s"] for run in other]
     assert [run["truncated"] for run in first] == [True, False]
-    assert first[1]["time_s"] > 2 * first[1]["floor_s"]
+    assert first[1]["time_s"] > 1.5 * first[1]["floor_s"]

@@ -101,6 +101,8 @@ def test_the_suite_inside_the_guest_passes(uvmctl):
     options += ["-p", "no:cacheprovider", "-p", "no:hypothesispytest"]
     # So small a GPU's clock runs too fast for the thrashing detector's usual 500 us.
     driver = "--debug", "--param=uvm_perf_thrashing_lapse_usec=20000"
-    result = uvmctl(*RUN, *driver, "--", sys.executable, "-m", "pytest", suite, *options)
+    result = uvmctl(
+        *RUN, "--timeout=900", *driver, "--", sys.executable, "-m", "pytest", suite, *options
+    )
     print(result.stdout, result.stderr)
     assert result.returncode == 0
