@@ -71,17 +71,27 @@ void softgpu_actor_remove(struct task_struct *task)
         put_task_struct(task);
 }
 
-bool softgpu_others_can_run(void)
+static bool another_is_in(unsigned int state)
 {
     u32 i;
 
     for (i = 0; i < actor_limit; i++) {
         struct task_struct *task = actors[i].task;
 
-        if (task && task != current && task_is_running(task))
+        if (task && task != current && READ_ONCE(task->__state) == state)
             return true;
     }
     return false;
+}
+
+bool softgpu_others_can_run(void)
+{
+    return another_is_in(TASK_RUNNING);
+}
+
+bool softgpu_others_are_blocked(void)
+{
+    return another_is_in(TASK_UNINTERRUPTIBLE);
 }
 
 /* From any context. Other threads' work, such as the host's first writes, is free. */

@@ -60,6 +60,10 @@ static bool step(bool may_interrupt)
     }
     next_ps = min(next_ps, interrupt_ps);
 
+    /* Such an actor waits for the guest's kernel, which must not cost it modelled time. */
+    if (next_ps == NEVER && softgpu_others_are_blocked())
+        return false;
+
     /* The driver's timers alone do not move the clock, so it stands still between launches. */
     if ((next_ps == NEVER || softgpu_cores_busy()) && wake_sleepers(SOFTGPU_WAKE_ON_IDLE, &next_ps))
         return true;

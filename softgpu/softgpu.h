@@ -144,6 +144,7 @@ void softgpu_charge(u64 ps);
 u64 softgpu_debt_ps(void);
 void softgpu_pay(void);
 bool softgpu_others_can_run(void);
+bool softgpu_others_are_blocked(void);
 
 /* work.c */
 int softgpu_work_init(void);
