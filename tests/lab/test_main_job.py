@@ -25,6 +25,9 @@ def test_stock_policy_does_exactly_what_nvidias_module_does(uvmctl):
     )
     for ours, theirs in zip(json.loads(patched.stdout), json.loads(unpatched.stdout), strict=True):
         assert (ours.pop("policy"), theirs.pop("policy")) == ("stock", "unpatched")
+        # Outside `bench` the guest has two CPUs, and its own state moves the clock a little.
+        for key in "time_s", "kernel_times_s", "host_cpu_s":
+            assert ours.pop(key) == pytest.approx(theirs.pop(key), rel=0.02)
         assert ours == theirs
         assert ours["d2h_bytes"] > 0
     assert "unpatched. Build ours with `uvmctl driver build`" in unpatched.stderr
