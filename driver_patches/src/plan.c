@@ -37,17 +37,14 @@ static void add_faults(struct uvmctl_sighting *seen, const struct uvmctl_block *
 
     for (i = 0; i < count; i++) {
         u32 page = uvm_va_block_cpu_page_index(va_block, faults[i]->fault_address);
+        bool hits_probe = block->probed && (seen->on_gpu || page == block->view.probe_page);
         u32 crowd = crowd_of(faults[i]);
 
-        if (!seen->hit_probe && crowd >= seen->crowd) {
+        if (hits_probe || (!seen->hit_probe && crowd >= seen->crowd)) {
             seen->page = page;
             seen->utlb = faults[i]->fault_source.utlb_id;
         }
-        if (block->probed && (seen->on_gpu || page == block->view.probe_page)) {
-            seen->hit_probe = true;
-            seen->page = page;
-            seen->utlb = faults[i]->fault_source.utlb_id;
-        }
+        seen->hit_probe |= hits_probe;
         seen->crowd = max_t(u32, seen->crowd, crowd);
         seen->reads |= faults[i]->fault_access_type <= UVM_FAULT_ACCESS_TYPE_READ;
         seen->may_stay &= faults[i]->fault_access_type < UVM_FAULT_ACCESS_TYPE_ATOMIC_WEAK;

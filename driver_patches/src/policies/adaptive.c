@@ -30,7 +30,7 @@ static const struct uvmctl_param params[] = {
     [AHEAD_BLOCKS] = {"ahead_blocks", "blocks", 0, UVMCTL_MAX_AHEAD, 16,
                       "How far to fetch ahead of a run of blocks"},
     [WATCH_BLOCKS] = {"watch_blocks", "blocks", 0, 8, 2,
-                      "Resident blocks to probe for each remote probe hit; 0 never swaps"},
+                      "Resident blocks to probe for each remote probe hit; 0 finds none idle"},
     [WORKERS] = {"workers", "threads", 1, UVMCTL_MAX_WORKERS, UVMCTL_MAX_WORKERS,
                  "Threads that unmap and fetch blocks beside the fault handler"},
     [RESERVE_BLOCKS] = {"reserve_blocks", "blocks", 0, 32, 1,
@@ -89,6 +89,11 @@ static uint64_t count_event(const struct uvmctl_scene *scene)
     notes->rent_ns = (notes->rent_ns * (notes->events - 1) + elapsed) / notes->events;
     notes->watch_rest -= notes->watch_rest > 0;
     return elapsed;
+}
+
+static void charge_block(struct uvmctl_block_notes *notes, uint64_t rent_ns)
+{
+    notes->rent_ns = least(notes->rent_ns + rent_ns, ~0U);
 }
 
 static void charge_region(const struct uvmctl_scene *scene, uint64_t rent_ns)
@@ -265,7 +270,7 @@ static struct uvmctl_plan on_remote_hit(const uint32_t *values, const struct uvm
     if (!notes->rent_ns)
         notes->since_ns = scene->gpu->now_ns;
     /* A walk also pays for the fault that began it. */
-    notes->rent_ns = least(notes->rent_ns + (scene->gpu_notes->rent_ns << first_step), ~0U);
+    charge_block(notes, scene->gpu_notes->rent_ns << first_step);
 
     if (has_paid_as_a_whole(scene)) {
         plan = fetch(values, scene);
@@ -320,7 +325,7 @@ static struct uvmctl_plan on_unmapped(const uint32_t *values, const struct uvmct
     /* Taking the walk for granted saves a fault. */
     region->walked++;
     charge_region(scene, scene->gpu_notes->rent_ns);
-    notes->rent_ns = least(notes->rent_ns + scene->gpu_notes->rent_ns, ~0U);
+    charge_block(notes, scene->gpu_notes->rent_ns);
     return leave_remote(scene, seen->page + seen->pages - 1);
 }
 

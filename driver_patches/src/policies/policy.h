@@ -122,7 +122,7 @@ struct uvmctl_scene {
 };
 
 struct uvmctl_plan {
-    uint16_t probe_page; /* left unmapped now if it is remote; once it is watched if resident */
+    uint16_t probe_page; /* left unmapped if the block stays remote */
     uint8_t step;
     int8_t ahead;  /* ask about this many blocks above it, or if negative, below */
     uint8_t watch; /* set probes in this many resident blocks, the longest unseen first */
