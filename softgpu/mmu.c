@@ -85,7 +85,11 @@ static bool resolve(const struct leaf *leaf, u64 address, struct softgpu_span *s
     u64 frame = in_host ? PTE_FLAG(leaf->pte, ADDRESS_SYS) : PTE_FLAG(leaf->pte, ADDRESS_VID);
     u64 offset = address % BIT_ULL(leaf->shift);
 
-    if (!softgpu_physical(in_host, (frame << NV_MMU_VER2_PTE_ADDRESS_SHIFT) + offset, span))
+    /* The hardware ignores the address bits that lie within the page. */
+    if (!softgpu_physical(in_host,
+                          ALIGN_DOWN(frame << NV_MMU_VER2_PTE_ADDRESS_SHIFT, BIT_ULL(leaf->shift)) +
+                              offset,
+                          span))
         return false;
     span->bytes = min(span->bytes, BIT_ULL(leaf->shift) - offset);
     return true;

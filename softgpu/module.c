@@ -68,4 +68,5 @@ static void __exit softgpu_exit(void)
 module_init(softgpu_init);
 module_exit(softgpu_exit);
 MODULE_DESCRIPTION("A software GPU that stands in for nvidia.ko");
+MODULE_VERSION(SOFTGPU_DRIVER_VERSION);
 MODULE_LICENSE("Dual MIT/GPL");

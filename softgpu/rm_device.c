@@ -21,10 +21,16 @@ NV_STATUS nvUvmInterfaceSessionCreate(uvmGpuSessionHandle *session, UvmPlatformI
 }
 EXPORT_SYMBOL(nvUvmInterfaceSessionCreate);
 
-/* Under the lock of the module's parameters. */
-static struct UvmOpsUvmEvents driver;
+#ifdef SOFTGPU_HAS_UvmEventsLinux
+typedef struct UvmEventsLinux callbacks_t;
+#else
+typedef struct UvmOpsUvmEvents callbacks_t;
+#endif
 
-static void set_callbacks(struct UvmOpsUvmEvents callbacks)
+/* Under the lock of the module's parameters. */
+static callbacks_t driver;
+
+static void set_callbacks(callbacks_t callbacks)
 {
     kernel_param_lock(THIS_MODULE);
     driver = callbacks;
@@ -49,18 +55,24 @@ static int suspend_for(const char *text, const struct kernel_param *unused)
 }
 module_param_call(suspend_ms, suspend_for, NULL, NULL, 0200);
 
-NV_STATUS nvUvmInterfaceRegisterUvmCallbacks(struct UvmOpsUvmEvents *callbacks)
-{
-    set_callbacks(*callbacks);
-    return NV_OK;
-}
-EXPORT_SYMBOL(nvUvmInterfaceRegisterUvmCallbacks);
+#define REGISTRATION(begin, end)                                                                   \
+    NV_STATUS nvUvmInterface##begin(callbacks_t *callbacks)                                        \
+    {                                                                                              \
+        set_callbacks(*callbacks);                                                                 \
+        return NV_OK;                                                                              \
+    }                                                                                              \
+    EXPORT_SYMBOL(nvUvmInterface##begin);                                                          \
+    void nvUvmInterface##end(void)                                                                 \
+    {                                                                                              \
+        set_callbacks((callbacks_t){0});                                                           \
+    }                                                                                              \
+    EXPORT_SYMBOL(nvUvmInterface##end)
 
-void nvUvmInterfaceDeRegisterUvmOps(void)
-{
-    set_callbacks((struct UvmOpsUvmEvents){0});
-}
-EXPORT_SYMBOL(nvUvmInterfaceDeRegisterUvmOps);
+#ifdef SOFTGPU_HAS_UvmEventsLinux
+REGISTRATION(RegisterUvmEvents, DeRegisterUvmEvents);
+#else
+REGISTRATION(RegisterUvmCallbacks, DeRegisterUvmOps);
+#endif
 
 NV_STATUS nvUvmInterfaceRegisterGpu(const NvProcessorUuid *uuid, UvmGpuPlatformInfo *platform)
 {
@@ -102,6 +114,9 @@ NV_STATUS nvUvmInterfaceGetGpuInfo(const NvProcessorUuid *uuid, const UvmGpuClie
         /* In the driver's seconds. */
         .sysmemLinkRateMBps = model.nominal_link_mb_s * model.ps_per_driver_ns / PS_PER_NS,
     };
+#ifdef SOFTGPU_HAS_accessCntrBufferCount
+    info->accessCntrBufferCount = 1;
+#endif
     return NV_OK;
 }
 EXPORT_SYMBOL(nvUvmInterfaceGetGpuInfo);

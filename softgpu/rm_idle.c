@@ -31,12 +31,14 @@ SUCCEEDS(DeviceDestroy);
 SUCCEEDS(DisableAccessCntr);
 SUCCEEDS(EnableAccessCntr);
 SUCCEEDS(GetEccInfo);
+SUCCEEDS(GetNvlinkInfo);
 SUCCEEDS(MemoryCpuUnMap);
 SUCCEEDS(OwnPageFaultIntr);
 SUCCEEDS(PmaPinPages);
 SUCCEEDS(PmaRegisterEvictionCallbacks);
 SUCCEEDS(PmaUnregisterEvictionCallbacks);
 SUCCEEDS(QueryCaps);
+SUCCEEDS(ReportFatalError); /* the driver has logged it */
 SUCCEEDS(SessionDestroy);
 SUCCEEDS(TsgDestroy);
 

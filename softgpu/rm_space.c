@@ -104,10 +104,18 @@ void nvUvmInterfaceAddressSpaceDestroy(uvmGpuAddressSpaceHandle handle)
 EXPORT_SYMBOL(nvUvmInterfaceAddressSpaceDestroy);
 
 NV_STATUS nvUvmInterfaceSetPageDirectory(uvmGpuAddressSpaceHandle handle, NvU64 address,
-                                         unsigned entries, NvBool in_vidmem, NvU32 pasid)
+                                         unsigned entries, NvBool in_vidmem, NvU32 pasid
+#ifdef SOFTGPU_HAS_dmaAddress
+                                         ,
+                                         NvU64 *dma_address
+#endif
+)
 {
     struct softgpu_space *space = (struct softgpu_space *)handle;
 
+#ifdef SOFTGPU_HAS_dmaAddress
+    *dma_address = address;
+#endif
     mutex_lock(&softgpu.lock);
     space->root = address;
     space->root_in_host = !in_vidmem;

@@ -164,7 +164,8 @@ void uvmctl_hook_survey(uvm_gpu_t *uvm_gpu, uvm_va_block_t *va_block,
 
     if (!gpu || !process || first_fault < gpu->batch.surveyed)
         return;
-    while (end < batch->num_coalesced_faults && faults[end]->va_space == va_space)
+    while (end < batch->num_coalesced_faults && faults[end]->va_space == va_space &&
+           uvmctl_fault_is_on(faults[end], uvm_gpu))
         end++;
     gpu->batch.surveyed = end;
     gpu->batch.gpu_id = uvm_gpu->id;

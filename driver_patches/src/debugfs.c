@@ -125,7 +125,7 @@ static void show_blocks(struct seq_file *file, struct uvmctl_process *process)
     uvm_for_each_va_range(range, va_space) {
         if (range->type != UVM_VA_RANGE_TYPE_MANAGED || seq_has_overflowed(file))
             continue;
-        for_each_va_block_in_va_range(range, va_block) {
+        for_each_va_block_in_va_range(uvmctl_as_managed(range), va_block) {
             show_block(file, va_block);
             cond_resched();
         }

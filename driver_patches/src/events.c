@@ -67,10 +67,11 @@ static void trace_instance(struct uvmctl_event *event, const uvm_fault_buffer_en
     event->duplicate = true;
 }
 
-static void on_gpu_fault(struct uvmctl_process *process, const uvm_perf_event_data_t *data)
+static void on_gpu_fault(uvm_va_space_t *va_space, const uvm_perf_event_data_t *data)
 {
+    struct uvmctl_process *process = uvmctl_process_of(va_space);
     const uvm_fault_buffer_entry_t *fault = data->fault.gpu.buffer_entry, *merged;
-    uvm_gpu_t *uvm_gpu = uvm_va_space_get_gpu(data->fault.space, data->fault.proc_id);
+    uvm_gpu_t *uvm_gpu = uvmctl_gpu_by_id(va_space, data->fault.proc_id);
     struct uvmctl_gpu *gpu = uvmctl_gpu_of(uvm_gpu);
     struct uvmctl_event event;
 
@@ -104,15 +105,15 @@ static void on_cpu_fault(struct uvmctl_process *process, const uvm_perf_event_da
     trace_uvmctl_cpu_fault(&event);
 }
 
-static void on_fault(uvm_perf_event_t id, uvm_perf_event_data_t *data)
+static UVMCTL_CALLBACK(on_fault)
 {
     /* NVIDIA's own tests send faults that belong to no VA space. */
-    if (!data->fault.space)
+    if (!UVMCTL_FAULT_SPACE)
         return;
     if (UVM_ID_IS_CPU(data->fault.proc_id))
-        on_cpu_fault(uvmctl_process_of(data->fault.space), data);
+        on_cpu_fault(uvmctl_process_of(UVMCTL_FAULT_SPACE), data);
     else
-        on_gpu_fault(uvmctl_process_of(data->fault.space), data);
+        on_gpu_fault(UVMCTL_FAULT_SPACE, data);
 }
 
 static enum uvmctl_cause cause_of(uvm_make_resident_cause_t cause)
@@ -132,10 +133,9 @@ static enum uvmctl_cause cause_of(uvm_make_resident_cause_t cause)
     }
 }
 
-static void on_migration(uvm_perf_event_t id, uvm_perf_event_data_t *data)
+static UVMCTL_CALLBACK(on_migration)
 {
-    uvm_va_space_t *va_space = uvm_va_block_get_va_space(data->migration.block);
-    struct uvmctl_process *process = uvmctl_process_of(va_space);
+    struct uvmctl_process *process = uvmctl_process_of(UVMCTL_MIGRATION_SPACE);
     bool from_host = UVM_ID_IS_CPU(data->migration.src),
          to_host = UVM_ID_IS_CPU(data->migration.dst);
     struct uvmctl_event event;
@@ -160,7 +160,7 @@ static void on_migration(uvm_perf_event_t id, uvm_perf_event_data_t *data)
     trace_uvmctl_migration(&event);
 }
 
-static void on_block_destroy(uvm_perf_event_t id, uvm_perf_event_data_t *data)
+static UVMCTL_CALLBACK(on_block_destroy)
 {
     uvmctl_block_detach_all(data->block_destroy.block);
 }

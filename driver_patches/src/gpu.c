@@ -130,8 +130,7 @@ void uvmctl_hook_add_gpu(uvm_gpu_t *uvm_gpu)
     struct uvmctl_rank *ranks;
     struct uvmctl_gpu *gpu;
 
-    if (!uvmctl_workqueue || !uvm_gpu->parent->replayable_faults_supported ||
-        !uvm_gpu->mem_info.size)
+    if (!uvmctl_workqueue || !uvmctl_can_fault(uvm_gpu) || !uvm_gpu->mem_info.size)
         return;
     gpu = gpus[index] ?: create(index);
     if (!gpu)

@@ -1,8 +1,23 @@
 // SPDX-License-Identifier: MIT
+#include "build_id.h"
 #include "state.h"
 
 struct workqueue_struct *uvmctl_workqueue;
 atomic64_t uvmctl_totals[UVMCTL_COUNTER_COUNT];
+
+/* The installer reads the first from the file, and the second from the loaded module. */
+MODULE_INFO(uvmctl_build_id, UVMCTL_BUILD_ID);
+
+static int show_build_id(char *page, const struct kernel_param *unused)
+{
+    return sprintf(page, "%s\n", UVMCTL_BUILD_ID);
+}
+
+static int refuse(const char *text, const struct kernel_param *unused)
+{
+    return -EPERM;
+}
+module_param_call(uvmctl_build_id, refuse, show_build_id, NULL, 0444);
 
 void uvmctl_hook_init(void)
 {

@@ -27,14 +27,14 @@ static bool application_has_hints(uvm_va_block_t *va_block)
 /* For a managed block, under its VA space's lock. UVM-Lite needs a preferred location. */
 bool uvmctl_is_off_limits(uvm_va_block_t *va_block, uvm_gpu_t *uvm_gpu)
 {
-    return uvmctl_is_coherent(uvm_gpu) || uvmctl_is_confidential(uvm_gpu) ||
-           application_has_hints(va_block);
+    return uvmctl_is_coherent(uvm_gpu) || uvmctl_is_integrated(uvm_gpu) ||
+           uvmctl_is_confidential(uvm_gpu) || application_has_hints(va_block);
 }
 
 /* Under the block's lock too. */
 bool uvmctl_may_override(uvm_va_block_t *va_block, uvm_gpu_t *uvm_gpu)
 {
-    return !uvmctl_is_off_limits(va_block, uvm_gpu) &&
+    return !uvmctl_is_off_limits(va_block, uvm_gpu) && !uvmctl_has_discarded_pages(va_block) &&
            uvm_page_mask_empty(&va_block->read_duplicated_pages) &&
            !uvm_perf_thrashing_get_thrashing_pages(va_block);
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The part of eviction that needs PMM's static functions. Included once, by uvm_pmm_gpu.c. */
+#include "compat.h"
 
 /* Longer than the batch that PMM takes from RM at once, so the count is exact in practice. */
 #define UVMCTL_FREE_SCAN_LIMIT 128
@@ -7,8 +8,8 @@
 static bool uvmctl_root_is_evictable(uvm_pmm_gpu_t *pmm, uvm_gpu_chunk_t *root)
 {
     return root->state != UVM_PMM_GPU_CHUNK_STATE_FREE &&
-           root->state != UVM_PMM_GPU_CHUNK_STATE_PMA_OWNED &&
-           uvm_pmm_gpu_memory_type_is_user(root->type) && chunk_is_evictable(pmm, root);
+           root->state != UVM_PMM_GPU_CHUNK_STATE_PMA_OWNED && uvmctl_is_user_chunk(root) &&
+           chunk_is_evictable(pmm, root);
 }
 
 void uvmctl_hook_victim(uvm_pmm_gpu_t *pmm)
@@ -45,7 +46,7 @@ NvU32 uvmctl_pmm_free_chunks(uvm_pmm_gpu_t *pmm)
 /* Those whose data has all moved away. Evicting them copies nothing. */
 NvU32 uvmctl_pmm_unused_chunks(uvm_pmm_gpu_t *pmm)
 {
-    return uvmctl_count_chunks(pmm, &pmm->root_chunks.va_block_unused);
+    return uvmctl_count_chunks(pmm, uvmctl_unused_chunks(pmm));
 }
 
 /*
@@ -63,8 +64,9 @@ NV_STATUS uvmctl_pmm_evict_one(uvm_pmm_gpu_t *pmm)
     uvm_mutex_lock(&pmm->lock);
     uvm_spin_lock(&pmm->list_lock);
     uvmctl_hook_victim(pmm);
-    chunk = list_first_chunk(&pmm->root_chunks.va_block_unused)
-                ?: list_first_chunk(&pmm->root_chunks.va_block_used);
+    chunk = list_first_chunk(uvmctl_unused_chunks(pmm)) ?: uvmctl_first_discarded(pmm);
+    if (!chunk)
+        chunk = list_first_chunk(uvmctl_used_chunks(pmm));
     if (chunk)
         chunk_start_eviction(pmm, chunk);
     uvm_spin_unlock(&pmm->list_lock);

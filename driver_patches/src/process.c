@@ -114,7 +114,7 @@ NV_STATUS uvmctl_process_visit(struct uvmctl_process *process, uvm_gpu_t *uvm_gp
 
     if (!va_space)
         return NV_OK;
-    gpu_va_space = uvm_gpu_va_space_get_by_parent_gpu(va_space, uvm_gpu->parent);
+    gpu_va_space = uvmctl_gpu_va_space(va_space, uvm_gpu);
     if (!gpu_va_space || gpu_va_space->gpu != uvm_gpu)
         bytes = 0;
 

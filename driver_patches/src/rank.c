@@ -131,11 +131,12 @@ static uvm_gpu_chunk_t *lowest_ranked(struct uvmctl_gpu *gpu, uvm_pmm_gpu_t *pmm
  */
 void uvmctl_order_victims(uvm_pmm_gpu_t *pmm, uvmctl_evictable_t evictable)
 {
-    struct list_head *used = &pmm->root_chunks.va_block_used;
+    struct list_head *used = uvmctl_used_chunks(pmm);
     uvm_gpu_chunk_t *victim = list_first_entry_or_null(used, uvm_gpu_chunk_t, list);
     struct uvmctl_gpu *gpu = uvmctl_gpu_of(uvm_pmm_to_gpu(pmm));
 
-    if (!gpu || !victim)
+    /* Discarded chunks go first, and must stay on their own list. */
+    if (!gpu || !victim || uvmctl_first_discarded(pmm))
         return;
     spin_lock(&gpu->lock);
     if (gpu->uvm_gpu && !gpu->draining && gpu->ranks[victim->address / UVM_CHUNK_SIZE_MAX].owner)

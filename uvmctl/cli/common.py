@@ -18,6 +18,10 @@ DriverVersion = Annotated[
     int | None,
     typer.Option(metavar="BRANCH", help="The distribution's driver 535, 550 or 555."),
 ]
+Kernel = Annotated[
+    str | None,
+    typer.Option(metavar="RELEASE", help="As `uname -r` prints it, or `backports` on Debian."),
+]
 Debug = Annotated[bool, typer.Option("--debug", help="With the driver's assertions on.")]
 Pid = Annotated[int | None, typer.Option(min=1, max=1 << 22, help="Only this process.")]
 

@@ -12,7 +12,7 @@ def demo(
     """Watch the real driver thrash, switch its policy, and compare. Needs no GPU."""
     from uvmctl.lab import guest
 
-    machine = make_machine(gpu_memory, source, driver_version)
+    machine = make_machine(gpu_memory, source=source, driver_version=driver_version)
     progress.announce(
         f"Booting the lab, with NVIDIA's driver {machine.source.version} and our patch"
     )

@@ -1,10 +1,9 @@
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from uvmctl.cli.common import Debug, DriverVersion, Json, Source, print_json
+from uvmctl.cli.common import Debug, DriverVersion, Json, Kernel, Source, print_json
 from uvmctl.errors import UvmctlError
 from uvmctl.text import parse_assignments, parse_bytes
 
@@ -45,24 +44,12 @@ def lab_options(
     )
 
 
-def make_machine(
-    gpu_memory: str,
-    source: Path | None = None,
-    driver_version: int | None = None,
-    unpatched: bool = False,
-    debug: bool = False,
-    seed: int = 0,
-    parameters: list[str] | None = None,
-    timeout_s: float | None = TIMEOUT_S,
-    machine: str = "a5000",
-) -> "Machine":
+def make_machine(gpu_memory: str, parameters: list[str] | None = None, **others: Any) -> "Machine":
     """For commands that may run workloads, which a guest cannot compile."""
     from uvmctl.lab.machine import Machine
     from uvmctl.workloads import catalog
 
-    module = {"source": source, "driver_version": driver_version, "unpatched": unpatched}
-    run = {"debug": debug, "seed": seed, "timeout_s": timeout_s, "machine": machine}
-    made = Machine(lab_options(gpu_memory, parameters, None, **module, **run))
+    made = Machine(lab_options(gpu_memory, parameters, None, **{"timeout_s": TIMEOUT_S} | others))
     catalog.prepare()
     return made
 
@@ -88,6 +75,7 @@ def run(
     gpu_memory: GpuMemory = "1G",
     source: Source = None,
     driver_version: DriverVersion = None,
+    kernel: Kernel = None,
     unpatched: Unpatched = False,
     debug: Debug = False,
     seed: Seed = 0,
@@ -101,7 +89,16 @@ def run(
     Example: uvmctl lab run --gpu-memory 256M -- uvmctl workload run atax
     """
     machine = make_machine(
-        gpu_memory, source, driver_version, unpatched, debug, seed, parameters, timeout, profile
+        gpu_memory,
+        parameters,
+        source=source,
+        driver_version=driver_version,
+        kernel=kernel,
+        unpatched=unpatched,
+        debug=debug,
+        seed=seed,
+        timeout_s=timeout,
+        machine=profile,
     )
     raise typer.Exit(_pass_through(machine, command, as_json, on_terminal=False))
 
@@ -111,6 +108,7 @@ def shell(
     gpu_memory: GpuMemory = "1G",
     source: Source = None,
     driver_version: DriverVersion = None,
+    kernel: Kernel = None,
     unpatched: Unpatched = False,
     debug: Debug = False,
     seed: Seed = 0,
@@ -120,7 +118,16 @@ def shell(
 ) -> None:
     """Open a root shell in the guest."""
     machine = make_machine(
-        gpu_memory, source, driver_version, unpatched, debug, seed, parameters, None, profile
+        gpu_memory,
+        parameters,
+        source=source,
+        driver_version=driver_version,
+        kernel=kernel,
+        unpatched=unpatched,
+        debug=debug,
+        seed=seed,
+        timeout_s=None,
+        machine=profile,
     )
     on_terminal = sys.stdin.isatty()
     if on_terminal and as_json:
@@ -135,6 +142,7 @@ def selftest(
     gpu_memory: GpuMemory = "128M",
     source: Source = None,
     driver_version: DriverVersion = None,
+    kernel: Kernel = None,
     unpatched: Unpatched = False,
     debug: Annotated[bool, typer.Option("--debug/--release", help="The kind of build.")] = True,
     seed: Seed = 0,
@@ -143,12 +151,24 @@ def selftest(
     timeout: Timeout = TIMEOUT_S,
     as_json: Json = False,
 ) -> None:
-    """Run NVIDIA's in-driver tests."""
+    """Run NVIDIA's in-driver tests, and a job under each policy with its data checked.
+
+    Example, to try your own release: uvmctl lab selftest --source /usr/src/nvidia-580.95.05
+    """
     from uvmctl.lab import guest
 
     parameters = ["uvm_enable_builtin_tests=1", *(parameters or [])]
     machine = make_machine(
-        gpu_memory, source, driver_version, unpatched, debug, seed, parameters, timeout, profile
+        gpu_memory,
+        parameters,
+        source=source,
+        driver_version=driver_version,
+        kernel=kernel,
+        unpatched=unpatched,
+        debug=debug,
+        seed=seed,
+        timeout_s=timeout,
+        machine=profile,
     )
     tests = guest.call(machine, "uvmctl.lab.selftest", str(seed))
     passed = sum(test["passed"] for test in tests)

@@ -22,7 +22,8 @@ def make(
     tools.find("gcc")
     log = folder / "make.log"
     # Debug information would take a quarter of the time, and most of the module's size.
-    command = [tools.find("make"), f"-j{len(os.sched_getaffinity(0))}", "KCFLAGS=-g0", *arguments]
+    lean = "KCFLAGS=-g0", "CONFIG_DEBUG_INFO_BTF_MODULES="
+    command = [tools.find("make"), f"-j{len(os.sched_getaffinity(0))}", *lean, *arguments]
     # The caller's compiler flags and makefile variables are no part of the cache's key.
     clean = {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}
     with (

@@ -12,7 +12,8 @@ _TROUBLE = re.compile(
 # NVIDIA's tests trip these assertions themselves, in these functions.
 _EXPECTED_ASSERTIONS = {
     "GPU_SEMAPHORE_SANITY": "update_completed_value_locked",
-    "CHANNEL_SANITY": "uvm_channel_update_progress_with_max",
+    # In 595 it also takes the interrupt locks out of order.
+    "CHANNEL_SANITY": r"uvm_channel_update_progress_with_max|uvm_parent_gpu_\w+_isr_lock",
     "PAGE_TREE": "uvm_page_tree_init",
 }
 
@@ -22,7 +23,7 @@ def first_trouble(log: str) -> str | None:
     for line in log.splitlines():
         if TEST_MARKER in line:
             expected = _EXPECTED_ASSERTIONS.get(line.partition(TEST_MARKER)[2].strip())
-        elif _TROUBLE.search(line) and not (expected and f" {expected}[" in line):
+        elif _TROUBLE.search(line) and not (expected and re.search(rf" ({expected})\[", line)):
             return line
     return None
 

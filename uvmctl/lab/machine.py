@@ -28,6 +28,7 @@ _KERNEL_ARGUMENTS = (
 class LabOptions:
     source: Path | None = None
     driver_version: int | None = None
+    kernel: str | None = None
     unpatched: bool = False
     debug: bool = False
     seed: int = 0
@@ -84,7 +85,7 @@ class Machine:
         self.options = options
         self.model = options.model()
         self.source = source.choose(options.source, options.driver_version) or source.from_package()
-        self.kernel = kernel.from_packages()
+        self.kernel = kernel.from_packages(options.kernel)
         self._initramfs = initramfs.build(self.kernel)
         self.standin = standin.build(self.source, self.kernel)
         self.driver = build.build(

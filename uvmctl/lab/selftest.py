@@ -1,14 +1,20 @@
-"""Runs NVIDIA's in-driver tests. In the guest: prints their results as JSON."""
+"""Runs NVIDIA's in-driver tests, and a job under each policy. In the guest: prints JSON."""
 
 import json
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from uvmctl import progress
+from uvmctl.control.client import Driver, UnpatchedError
 from uvmctl.errors import UvmctlError, exit_on_error
 from uvmctl.lab.kernel_log import TEST_MARKER
 from uvmctl.lab.softgpu import SoftGpu
-from uvmctl.lab.uvm import BLOCK, AddressSpace
+from uvmctl.lab.uvm import BLOCK, AddressSpace, has_command
+from uvmctl.workloads.stream import HOST, Stream
 
 _PLAIN_TESTS = (
     *("RNG_SANITY", "RANGE_TREE_DIRECTED", "RB_TREE_DIRECTED", "LOCK_SANITY", "KVMALLOC"),
@@ -19,6 +25,7 @@ _PLAIN_TESTS = (
 _STREAM_MODE = 2
 _FULL_MODE = 1
 _DEFAULT_VICTIM = 1
+_DISCARD_UNMAP = 1
 
 Arguments = dict[str, int | bytes]
 
@@ -64,14 +71,13 @@ def _tests_on_resident_memory(gpu: SoftGpu) -> dict[str, Arguments]:
     }
 
 
-def _run(space: AddressSpace, name: str, arguments: Arguments) -> dict[str, object]:
+def _run(name: str, test: Callable[[], None]) -> dict[str, object]:
     # The marker lets the host tell a test's deliberate assertions from real ones.
     kernel_log = Path("/dev/kmsg")
     kernel_log.write_text(f"<4>{TEST_MARKER}{name}\n")
     problem = None
     try:
-        if space.call(f"TEST_{name}", **arguments).get("chunk_was_evicted") == 0:
-            problem = "Nothing was evicted."
+        test()
     except UvmctlError as error:
         problem = str(error)
     kernel_log.write_text(f"<4>{TEST_MARKER}none\n")
@@ -79,15 +85,67 @@ def _run(space: AddressSpace, name: str, arguments: Arguments) -> dict[str, obje
     return {"name": name, "passed": problem is None, "problem": problem}
 
 
-def main(seed: int) -> None:
+def _run_nvidias(space: AddressSpace, tests: dict[str, Arguments]) -> list[dict[str, object]]:
+    """Leaves out those that this release no longer has."""
+
+    def call(name: str) -> None:
+        if space.call(f"TEST_{name}", **tests[name]).get("chunk_was_evicted") == 0:
+            raise UvmctlError("Nothing was evicted.")
+
+    return [_run(name, partial(call, name)) for name in tests if has_command(f"TEST_{name}")]
+
+
+def _outgrow_the_gpu(gpu: SoftGpu, driver: Driver, policy: str) -> None:
+    """Dense and sparse writes to more blocks than fit, each read back by the other side."""
+    driver.set_policy(policy, {})
+    evictions = driver.status().counters["evictions"]
+    stream = Stream()
+    gpu.allocate({policy: BLOCK}, untouched=True)
+    stream.add(kernel=0, cta=0, buffer=policy, offset=0, size=BLOCK)
+    gpu.run(stream)
+    # What is written after a discard must be kept.
+    if has_command("DISCARD"):
+        gpu.space.call("DISCARD", base=gpu.addresses[policy], length=BLOCK, flags=_DISCARD_UNMAP)
+
+    starts = np.arange(0, gpu.sizes["job"], BLOCK)
+    stream.add(kernel=0, cta=0, buffer=policy, offset=0, size=BLOCK, op="w")
+    stream.add(kernel=1, cta=starts // BLOCK, buffer="job", offset=starts, size=8, op="w")
+    stream.add(kernel=2, cta=starts // BLOCK, buffer="job", offset=starts + 64, size=4, op="a")
+    stream.add(kernel=3, cta=np.arange(32), buffer="job", offset=0, size=BLOCK // 8, op="w")
+    stream.add(kernel=4, cta=HOST, buffer="job", offset=starts, size=128)
+    stream.add(kernel=4, cta=HOST, buffer=policy, offset=0, size=BLOCK)
+    gpu.run(stream)
+    if driver.status().default.policy != policy:
+        raise UvmctlError(f"The driver went back to stock: {driver.status().off_reason}")
+    if driver.status().counters["evictions"] == evictions:
+        raise UvmctlError("Nothing was evicted.")
+
+
+def _run_policies() -> list[dict[str, object]]:
+    try:
+        driver = Driver()
+    except UnpatchedError:
+        return []
     with SoftGpu() as gpu:
-        results = [_run(gpu.space, *test) for test in _tests_on_resident_memory(gpu).items()]
+        gpu.allocate({"job": gpu.info().memory_bytes + 8 * BLOCK}, untouched=True)
+        results = [
+            _run(f"policy {policy.name}", partial(_outgrow_the_gpu, gpu, driver, policy.name))
+            for policy in driver.policies
+        ]
+    driver.switch_off()
+    return results
+
+
+def main(seed: int) -> None:
+    results = _run_policies()
+    with SoftGpu() as gpu:
+        results += _run_nvidias(gpu.space, _tests_on_resident_memory(gpu))
         gpu.verify()
     tests: dict[str, Arguments] = {name: {} for name in _PLAIN_TESTS}
-    for test in (tests | _tests_with_arguments(gpu.space.gpu_uuid, seed)).items():
+    for name, arguments in (tests | _tests_with_arguments(gpu.space.gpu_uuid, seed)).items():
         # Registered anew each time: CHANNEL_SANITY leaves trackers that point to freed channels.
         with SoftGpu() as gpu:
-            results.append(_run(gpu.space, *test))
+            results += _run_nvidias(gpu.space, {name: arguments})
     print(json.dumps(results))
 
 

@@ -37,7 +37,8 @@ def _unsupported_calls(source: DriverSource) -> str:
     header = (source.root / "common/inc/nv_uvm_interface.h").read_text()
     declared = re.findall(r"^(?:NV_STATUS|void)\s+nvUvmInterface(\w+)\s*\(", header, re.MULTILINE)
     ours = "".join(file.read_text() for file in SOFTGPU.glob("*.c"))
-    defined = re.findall(r"(?:EXPORT_SYMBOL\(nvUvmInterface|SUCCEEDS\()(\w+)\)", ours)
+    defined = re.findall(r"(?:nvUvmInterface|SUCCEEDS\(|REGISTRATION\()(\w+)", ours)
+    defined += re.findall(r"REGISTRATION\(\w+, (\w+)", ours)
     return "".join(f"UNSUPPORTED({name});\n" for name in sorted(set(declared) - set(defined)))
 
 
@@ -47,13 +48,8 @@ def build(source: DriverSource, kernel: Kernel) -> StandIn:
         (folder / "unsupported_calls.h").write_text(_unsupported_calls(source))
         # A copy, since make cannot cope with every path that a user's tree may have.
         sources.copy(source, folder / "nvidia")
-        arguments = [
-            "-C",
-            str(kernel.build),
-            f"M={folder}",
-            f"NV_SOURCE={folder}/nvidia",
-            "modules",
-        ]
+        arguments = ["-C", str(kernel.build), f"M={folder}", "modules"]
+        arguments += [f"NV_SOURCE={folder}/nvidia", f"NV_VERSION={source.version}"]
         make("Building the software GPU", folder, arguments, len(list(SOFTGPU.glob("*.c"))) + 1)
         shutil.rmtree(folder / "nvidia")
         layouts.write_layouts(source, StandIn(folder).layouts)

@@ -33,6 +33,10 @@ def _layouts() -> dict[str, dict[str, list[int]]]:
     return layouts
 
 
+def has_command(command: str) -> bool:
+    return f"UVM_{command}" in _layouts()
+
+
 class Request:
     """One ioctl and its argument."""
 
