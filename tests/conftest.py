@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -15,5 +16,21 @@ def uvmctl(tmp_path):
     def run(*arguments, input=""):
         command = [sys.executable, "-m", "uvmctl", *map(str, arguments)]
         return subprocess.run(command, cwd=tmp_path, input=input, capture_output=True, text=True)
+
+    return run
+
+
+@pytest.fixture
+def guest_pytest(uvmctl):
+    """Runs a folder of tests inside a guest."""
+
+    def run(folder, *arguments, lab=()):
+        suite = Path(__file__).parent / folder
+        options = ["-q", "--tb=short", f"--confcutdir={suite}", *arguments]
+        options += ["-p", "no:cacheprovider", "-p", "no:hypothesispytest"]
+        guest = ("lab", "run", "--gpu-memory=64M", "--timeout=900", *lab, "--")
+        result = uvmctl(*guest, sys.executable, "-m", "pytest", suite, *options)
+        print(result.stdout, result.stderr)
+        assert result.returncode == 0
 
     return run

@@ -16,20 +16,22 @@ def announce(message: str) -> None:
 @contextmanager
 def counting(description: str, total: int) -> Iterator[Callable[[], None]]:
     """Yields a function that counts one step: a bar on a terminal, a line now and then in a log."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
     announce(description)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("", total=total)
-        logged = time.monotonic()
+    if sys.stderr.isatty():  # never under DKMS, whose Python has no rich
+        from rich.console import Console
+        from rich.progress import Progress
 
-        def advance() -> None:
-            nonlocal logged
-            bar.advance(task)
-            if bar.disable and time.monotonic() - logged > _LOG_INTERVAL_S:
-                logged = time.monotonic()
-                announce(f"  {bar.tasks[0].percentage:.0f}%")
+        with Progress(console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task("", total=total)
+            yield lambda: bar.advance(task)
+        return
+    done, logged = 0, time.monotonic()
 
-        yield advance
+    def advance() -> None:
+        nonlocal done, logged
+        done += 1
+        if time.monotonic() - logged > _LOG_INTERVAL_S:
+            logged = time.monotonic()
+            announce(f"  {min(done / total, 1):.0%}")
+
+    yield advance

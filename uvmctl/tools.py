@@ -14,17 +14,34 @@ _PACKAGES = {
     "depmod": "kmod",
     "dpkg-deb": "dpkg",
     "modinfo": "kmod",
+    "insmod": "kmod",
     "modprobe": "kmod",
+    "rmmod": "kmod",
     "qemu-system-x86_64": "qemu-system-x86",
     "xz": "xz-utils",
 }
 
 
+def _search_path() -> str:
+    return f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
+
+
+def which(program: str) -> str | None:
+    return shutil.which(program, path=_search_path())
+
+
+def missing(*programs: str) -> UvmctlError:
+    managers = ("apt-get install", "dnf install", "pacman -S", "zypper install")
+    manager = next((m for m in managers if which(m.split()[0])), managers[0])
+    packages = " ".join(_PACKAGES.get(program, program) for program in programs)
+    names = f"{', '.join(programs)} {'is' if len(programs) == 1 else 'are'}"
+    return UvmctlError(f"{names} not installed.\nRun: sudo {manager} {packages}")
+
+
 def find(program: str) -> str:
-    path = shutil.which(program, path=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin")
+    path = which(program)
     if path is None:
-        package = _PACKAGES.get(program, program)
-        raise UvmctlError(f"{program} is not installed. Run: sudo apt-get install {package}")
+        raise missing(program)
     return path
 
 
@@ -34,10 +51,11 @@ def attempt(
     return subprocess.run(
         [find(program), *arguments],
         cwd=cwd,
-        env=os.environ | {"LC_ALL": "C"},
+        env=os.environ | {"LC_ALL": "C", "PATH": _search_path()},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         errors="replace",
+        close_fds=False,  # so that a program holds the installer's lock if it outlives us
     )
 
 

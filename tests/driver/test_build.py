@@ -5,8 +5,9 @@ import tomllib
 
 import pytest
 
-from uvmctl import tools
-from uvmctl.driver import build, kernel, patching, source
+from uvmctl import cache, tools
+from uvmctl.driver import build, kernel, patching, source, stock
+from uvmctl.driver.make import make
 from uvmctl.errors import UvmctlError
 from uvmctl.lab import standin
 from uvmctl.resources import DRIVER_PATCHES
@@ -69,17 +70,37 @@ def test_a_build_is_only_nvidia_uvm_and_is_cached_by_content(tree, uvmctl, tmp_p
     assert (second["cached"], second["build_id"]) == (True, first["build_id"])
 
 
-def test_symbol_versions_are_read_from_the_installed_stock_module(tmp_path):
-    tree, target = source.from_package(), kernel.from_packages()
-    symbols = standin.build(tree, target).symbols
-    server = kernel.Kernel(tmp_path, target.release)
-    (server.modules / "updates/dkms").mkdir(parents=True)
-    assert build.installed_symbols(tree, server) is None
+def build_the_real_nvidia_ko(folder):
+    linux = kernel.from_packages()
+    source.unpack_package(550, folder)
+    (tree,) = folder.glob("usr/src/nvidia*")
+    # Stable kernels have given this function an argument that Debian's driver does not pass yet.
+    if "exclude_bars" in (linux.source / "include/linux/pci.h").read_text():
+        pci = tree / "nvidia/nv-pci.c"
+        pci.write_text(
+            re.sub(r"(pci_resize_resource\(\w+, \w+, \w+)\)", r"\1, 0)", pci.read_text())
+        )
+    arguments = ["modules", "NV_KERNEL_MODULES=nvidia", f"SYSSRC={linux.source}"]
+    make("Building nvidia.ko", tree, [*arguments, f"SYSOUT={linux.build}"], 400)
+    for name in ("nvidia.ko", "Module.symvers"):
+        shutil.move(tree / name, folder)
+    shutil.rmtree(folder / "usr")
 
-    installed = server.modules / "updates/dkms/nvidia-current-open-uvm.ko"
-    shutil.copyfile(build.build(tree, target, symbols, patched=False).module, installed)
-    tools.run("xz", installed)
-    found = {tuple(line.split()[:2]) for line in build.installed_symbols(tree, server).splitlines()}
-    assert len(found) > 60
-    assert found <= {tuple(line.split()[:2]) for line in symbols.splitlines()}
-    assert build.installed_symbols(source.DriverSource(tree.root, "550.0"), server) is None
+
+def test_the_module_links_against_the_real_nvidia_ko_with_every_symbol_version_equal():
+    tree, linux = source.from_package(), kernel.from_packages()
+    real = cache.entry(f"nvidia/{tree.digest}{linux.digest}", build_the_real_nvidia_ko)
+    driver = stock.StockDriver(real / "nvidia-uvm.ko")
+    assert (driver.version, driver.is_open) == (tree.version, True)
+
+    ours = build.build(tree, linux, driver.symbols).module
+    listings = (real / "Module.symvers").read_text() + (linux.build / "Module.symvers").read_text()
+    offered = {tuple(line.split()[:2]) for line in listings.splitlines()}
+    imports = tools.run("modprobe", "--dump-modversions", ours)
+    assert {tuple(line.split()) for line in imports.splitlines()} <= offered
+    assert imports.count("nvUvmInterface") > 60
+    assert stock.module_field(ours, "depends") == "nvidia"
+
+    for_the_lab = build.build(tree, linux, standin.build(tree, linux).symbols).module
+    assert "__wrap_" in tools.run("modprobe", "--dump-modversions", for_the_lab)
+    assert "__wrap_" not in listings

@@ -4,7 +4,6 @@ import pty
 import select
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -89,20 +88,13 @@ def test_an_unknown_module_parameter_is_refused_before_booting(uvmctl):
     assert "uvm_perf_prefetch_threshold" in result.stderr
 
 
-def test_nvidias_own_tests_pass_on_the_patched_debug_build(uvmctl):
-    result = uvmctl("lab", "selftest", "--json", "--timeout", "400")
+@pytest.mark.parametrize("build", [["--debug"], ["--release", "--driver-version=535"]], ids=str)
+def test_the_self_test_passes(uvmctl, build):
+    result = uvmctl("lab", "selftest", "--json", "--timeout", "400", *build)
     assert result.returncode == 0, result.stderr
-    assert json.loads(result.stdout)["passed"] == 33
+    assert json.loads(result.stdout)["passed"] == 37
 
 
-def test_the_suite_inside_the_guest_passes(uvmctl):
-    suite = Path(__file__).parents[1] / "guest"
-    options = ["-q", "--tb=short", f"--confcutdir={suite}"]
-    options += ["-p", "no:cacheprovider", "-p", "no:hypothesispytest"]
+def test_the_suite_inside_the_guest_passes(guest_pytest):
     # So small a GPU's clock runs too fast for the thrashing detector's usual 500 us.
-    driver = "--debug", "--param=uvm_perf_thrashing_lapse_usec=20000"
-    result = uvmctl(
-        *RUN, "--timeout=900", *driver, "--", sys.executable, "-m", "pytest", suite, *options
-    )
-    print(result.stdout, result.stderr)
-    assert result.returncode == 0
+    guest_pytest("guest", lab=("--debug", "--param=uvm_perf_thrashing_lapse_usec=20000"))

@@ -30,7 +30,7 @@ def test_stock_policy_does_exactly_what_nvidias_module_does(uvmctl):
             assert ours.pop(key) == pytest.approx(theirs.pop(key), rel=0.02)
         assert ours == theirs
         assert ours["d2h_bytes"] > 0
-    assert "unpatched. Build ours with `uvmctl driver build`" in unpatched.stderr
+    assert "unpatched. Install ours with `sudo uvmctl driver install`" in unpatched.stderr
 
 
 def test_a_users_graph_runs_from_outside_the_lab(uvmctl, tmp_path):

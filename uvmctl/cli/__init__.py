@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from uvmctl.cli import bench, demo, driver, lab, policy, trace, workload
+from uvmctl.cli import bench, demo, doctor, driver, lab, policy, trace, workload
 from uvmctl.errors import UvmctlError, exit_on_error
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(demo.demo)
+app.command()(doctor.doctor)
 app.command()(bench.bench)
 app.command(context_settings={"allow_interspersed_args": False})(trace.trace)
 for group in (driver, lab, policy, workload):

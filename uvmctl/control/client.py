@@ -36,7 +36,7 @@ class UnpatchedError(UvmctlError):
     def __init__(self) -> None:
         super().__init__(
             "The loaded nvidia-uvm is NVIDIA's own, unpatched. "
-            "Build ours with `uvmctl driver build`, and load that instead."
+            "Install ours with `sudo uvmctl driver install`."
         )
 
 
@@ -84,7 +84,7 @@ class Driver:
         if self._info.version != abi.ABI_VERSION:
             raise UvmctlError(
                 f"The loaded module speaks version {self._info.version} of the interface, and this "
-                f"uvmctl version {abi.ABI_VERSION}. Rebuild it with `uvmctl driver build`."
+                f"uvmctl version {abi.ABI_VERSION}. Run `sudo uvmctl driver install`."
             )
         if not self._info.features & abi.FEATURE_POLICIES:
             raise UvmctlError("The module had no memory to start uvmctl's part. Load it again.")

@@ -7,7 +7,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from uvmctl import cache, tools
+from uvmctl import cache
 from uvmctl.driver import patching
 from uvmctl.driver import source as sources
 from uvmctl.driver.kernel import Kernel
@@ -25,17 +25,6 @@ class Build:
     module: Path
     build_id: str
     cached: bool
-
-
-def installed_symbols(source: DriverSource, kernel: Kernel) -> str | None:
-    """nvidia.ko's symbol versions, read from the same release's stock nvidia-uvm, if installed."""
-    for module in sorted(kernel.modules.rglob("nvidia*uvm.ko*")):
-        if tools.run("modinfo", "--field=version", module).strip() == source.version:
-            imports = tools.attempt("modprobe", "--dump-modversions", module).stdout
-            versions = re.findall(r"^(0x\w+)\s+(nvUvm\w+)$", imports, re.MULTILINE)
-            lines = [f"{crc}\t{name}\tnvidia\tEXPORT_SYMBOL\t\n" for crc, name in versions]
-            return "".join(lines) or None
-    return None
 
 
 def _shared_probes(source: DriverSource) -> dict[str, str]:
@@ -67,7 +56,7 @@ def _redirections(symbols: str) -> str:
 
 
 def _compile(work: Path, source: DriverSource, kernel: Kernel, title: str, debug: bool) -> None:
-    probes = f"probes/{cache.digest(source.outline, kernel.digest)}"
+    probes = f"probes/{cache.digest(source.outline, kernel.digest, str(kernel.root))}"
     steps = len(list((work / "nvidia-uvm").rglob("*.c")))
     if not (cache.root() / probes / ".complete").exists():
         steps += _PROBE_STEPS
@@ -76,10 +65,18 @@ def _compile(work: Path, source: DriverSource, kernel: Kernel, title: str, debug
 
     arguments = ["modules", "NV_KERNEL_MODULES=nvidia-uvm", f"SYSSRC={kernel.source}"]
     arguments += [f"SYSOUT={kernel.build}", f"KBUILD_EXTRA_SYMBOLS={work}/nvidia.symvers"]
-    arguments += [f"UVM_BUILD_TYPE={'debug' if debug else 'release'}"]
+    arguments += [f"UVM_BUILD_TYPE={'debug' if debug else 'release'}", f"CC={kernel.compiler}"]
     arguments += [f"LDFLAGS_nvidia-uvm.o={_redirections((work / 'nvidia.symvers').read_text())}"]
     make(title, work, arguments, steps, _shared_probes(source))
     cache.entry(probes, lambda to: shutil.copytree(work / "conftest", to, dirs_exist_ok=True))
+
+
+def identify(
+    source: DriverSource, kernel: Kernel, symbols: str, *, patched: bool = True, debug: bool = False
+) -> str:
+    """The build id that `build` would give."""
+    ours = patching.digest() if patched else ""
+    return cache.digest(source.digest, kernel.digest, symbols, ours, str(debug))
 
 
 def build(
@@ -88,7 +85,7 @@ def build(
     """`symbols` is the Module.symvers of the nvidia.ko, or its stand-in, to link against."""
     kind = f"{'patched' if patched else 'unpatched'}, {'debug' if debug else 'release'}"
     variant = cache.digest(source.outline, kernel.digest, kind)
-    build_id = cache.digest(variant, source.digest, symbols, patching.digest() if patched else "")
+    build_id = identify(source, kernel, symbols, patched=patched, debug=debug)
     cached = True
 
     def fill(folder: Path) -> None:
@@ -100,7 +97,7 @@ def build(
             (staged / "nvidia.symvers").write_text(symbols)
             if patched:
                 patching.apply(staged, build_id)
-            with cache.locked(f"work/{variant}") as work:
+            with cache.locked(f"work/{cache.digest(variant, str(kernel.root))}") as work:
                 _update(work, staged)
                 # Kbuild does not notice new symbol versions by itself.
                 (work / "Module.symvers").unlink(missing_ok=True)

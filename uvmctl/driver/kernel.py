@@ -2,6 +2,7 @@
 
 import platform
 import re
+import shutil
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,11 @@ from uvmctl import cache, progress, tools
 from uvmctl.driver import apt
 from uvmctl.errors import UvmctlError
 
-_KERNEL_PACKAGE = re.compile(r"linux-(image|headers|kbuild|modules)-(?!.*(unsigned|extra)).*")
+BACKPORTS = "backports"
+
+_KERNEL_PACKAGE = re.compile(
+    r"linux-(base(?=-\d)|binary|image|headers|kbuild|modules)-(?!.*(unsigned|extra)).*"
+)
 
 
 @dataclass(frozen=True)
@@ -36,15 +41,33 @@ class Kernel:
         source = self.modules / "source"
         return source.resolve() if source.exists() else self.build
 
+    @property
+    def has_headers(self) -> bool:
+        return (self.build / "Module.symvers").exists()
+
+    @property
+    def compiler(self) -> str:
+        """The one that built this kernel, if it is here: another may lack its options."""
+        config = (self.build / ".config").read_text()
+        match = re.search(r'^CONFIG_CC_VERSION_TEXT="([\w.-]+) ', config, re.MULTILINE)
+        return match[1] if match and shutil.which(match[1]) else "cc"
+
     @cached_property
     def digest(self) -> str:
         files = (self.build / name for name in (".config", "Module.symvers"))
-        return cache.digest(self.release, str(self.root), cache.digest_files(self.build, files))
+        return cache.digest(self.release, cache.digest_files(self.build, files))
 
 
 def installed(release: str) -> Kernel | None:
     kernel = Kernel(Path("/"), release)
-    return kernel if (kernel.build / "Module.symvers").exists() else None
+    return kernel if kernel.has_headers else None
+
+
+def no_headers(release: str) -> str:
+    return (
+        f"The headers of Linux {release} are not installed.\n"
+        f"Install linux-headers-{release}; on RHEL, kernel-devel-{release}; on Arch, linux-headers."
+    )
 
 
 def _with_dependencies(session: apt.Apt, packages: list[str]) -> list[str]:
@@ -78,10 +101,17 @@ def from_packages(release: str | None = None) -> Kernel:
     if platform.machine() != "x86_64":
         raise UvmctlError(f"uvmctl builds on x86_64 only, and this is {platform.machine()}.")
 
+    if release not in (None, BACKPORTS) and not re.fullmatch(r"\d[\w.+~-]*", release or ""):
+        raise UvmctlError(f"{release!r} is not a kernel release. Write it as `uname -r` does.")
+
     def download(root: Path) -> None:
         flavour = release or ("virtual" if apt.is_ubuntu() else "amd64")
         progress.announce(f"Downloading Linux ({flavour}) and its headers")
-        with apt.session() as session:
+        sources = None
+        if release == BACKPORTS:
+            codename = platform.freedesktop_os_release().get("VERSION_CODENAME")
+            flavour, sources = "amd64", apt.debian_sources(f"{codename}-backports", "main")
+        with apt.session(sources) as session:
             packages = [f"linux-image-{flavour}", f"linux-headers-{flavour}"]
             session.unpack(_with_dependencies(session, packages), root)
         _relocate(root)
@@ -94,6 +124,4 @@ def choose(release: str | None) -> Kernel:
     """With no release: the running kernel if its headers are here, else the standard one."""
     if release is None:
         return installed(platform.release()) or from_packages()
-    if not re.fullmatch(r"\d[\w.+-]*", release):
-        raise UvmctlError(f"{release!r} is not a kernel release. Write it as `uname -r` does.")
     return installed(release) or from_packages(release)

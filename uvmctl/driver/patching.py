@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import tempfile
 import tomllib
 from pathlib import Path
 
@@ -22,7 +23,14 @@ def digest() -> str:
 
 
 def _apply_patch(tree: Path, patch: Path) -> None:
-    options = ["--strip=1", "--fuzz=0", "--batch", "--forward", "--no-backup-if-mismatch"]
+    options = [
+        "--strip=1",
+        "--fuzz=0",
+        "--ignore-whitespace",
+        "--batch",
+        "--forward",
+        "--no-backup-if-mismatch",
+    ]
     result = tools.attempt("patch", *options, "--input", patch, cwd=tree)
     if result.returncode == 0:
         return
@@ -30,7 +38,7 @@ def _apply_patch(tree: Path, patch: Path) -> None:
     hooks = re.findall(r"^\+(?!\+\+)\s*(.+)", rejected, re.MULTILINE)
     raise UvmctlError(
         f"{patch.name} does not fit this driver: no place for {hooks[0] if hooks else 'a hook'}\n"
-        "Use an unmodified tree of a supported release, such as --driver-version 550."
+        "Use an unmodified tree of a release from 535 to 595."
     )
 
 
@@ -47,11 +55,30 @@ def check_hooks(tree: Path) -> None:
                 )
 
 
-def apply(tree: Path, build_id: str) -> None:
-    for name in (DRIVER_PATCHES / "series").read_text().split():
-        _apply_patch(tree, DRIVER_PATCHES / name)
+def _series() -> list[Path]:
+    return [DRIVER_PATCHES / name for name in (DRIVER_PATCHES / "series").read_text().split()]
+
+
+def _insert_hooks(tree: Path) -> None:
+    for patch in _series():
+        _apply_patch(tree, patch)
     check_hooks(tree)
 
+
+def check_fit(tree: Path) -> None:
+    """Tries the series on a copy of only the files that it changes."""
+    series = "".join(patch.read_text() for patch in _series())
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "nvidia-uvm").mkdir()
+        for name in re.findall(r"^\+\+\+ b/(.+)", series, re.MULTILINE):
+            Path(scratch, name).write_bytes(
+                (tree / name).read_bytes() if (tree / name).exists() else b""
+            )
+        _insert_hooks(Path(scratch))
+
+
+def apply(tree: Path, build_id: str) -> None:
+    _insert_hooks(tree)
     ours = tree / OUR_FOLDER
     shutil.copytree(DRIVER_PATCHES / "src", ours, copy_function=shutil.copyfile)
     shutil.copyfile(KMOD_BUILD / "uvmctl.Kbuild", ours / "uvmctl.Kbuild")

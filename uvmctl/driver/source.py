@@ -3,22 +3,43 @@
 import re
 import shutil
 import tempfile
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from uvmctl import cache, progress
-from uvmctl.driver import apt
+from uvmctl import cache, progress, tools
+from uvmctl.driver import apt, stock
 from uvmctl.errors import UvmctlError
+from uvmctl.resources import KMOD_BUILD
 
 REFERENCE_BRANCH = 550
 DEBIAN_SUITES = {535: "bookworm", 550: "trixie", 555: "experimental"}
+
+_LIST_PATCHES = """
+kernelver=$1; . "$0" >/dev/null
+for i in "${!PATCH[@]}"; do
+    if [[ $kernelver =~ ${PATCH_MATCH[i]:-.} ]]; then echo "${PATCH[i]}"; fi
+done
+"""
 
 
 @dataclass(frozen=True)
 class DriverSource:
     root: Path
     version: str
+
+    @property
+    def caveat(self) -> str | None:
+        """What to tell the user of a release that the project has not run."""
+        if self.version in tomllib.loads((KMOD_BUILD / "tested.toml").read_text())["releases"]:
+            return None
+        return (
+            f"uvmctl has not been tested with driver {self.version}.\n"
+            f"Try it first, with no risk to the GPU: uvmctl lab selftest --source {self.root}"
+        )
 
     @cached_property
     def files(self) -> list[Path]:
@@ -66,25 +87,55 @@ def _trees_in(folder: Path) -> list[DriverSource]:
     return [tree for path in sorted(folder.glob("nvidia*")) if (tree := _read_tree(path))]
 
 
+def of_release(version: str, root: Path = Path("/")) -> DriverSource:
+    """The installed source of exactly that release."""
+    trees = _trees_in(root / "usr/src")
+    matching = [tree for tree in trees if tree.version == version]
+    if not matching:
+        others = ", ".join(sorted({tree.version for tree in trees}))
+        branch = version.partition(".")[0]
+        raise UvmctlError(
+            f"The source of driver {version} is not under /usr/src"
+            f"{f', which has only {others}' if others else ''}.\n"
+            "Install it: nvidia-open-kernel-dkms on Debian, kmod-nvidia-open-dkms on RHEL, "
+            f"nvidia-open-dkms on Arch, nvidia-kernel-source-{branch}-open on Ubuntu."
+        )
+    return max(matching, key=lambda tree: "open" in str(tree.root.relative_to(root.resolve())))
+
+
 def installed(root: Path = Path("/")) -> DriverSource | None:
     """The source of the loaded driver, or with none loaded, of the only one installed."""
-    trees = _trees_in(root / "usr/src")
-    loaded = root / "sys/module/nvidia/version"
-    if loaded.exists():
-        version = loaded.read_text().strip()
-        trees = [tree for tree in trees if tree.version == version]
-        if not trees:
-            raise UvmctlError(
-                f"Driver {version} is loaded, but its source is not under /usr/src. "
-                "Install its open DKMS package, or give the tree with --source."
-            )
-    versions = sorted({tree.version for tree in trees})
+    if loaded := stock.loaded_version(root):
+        return of_release(loaded, root)
+    versions = sorted({tree.version for tree in _trees_in(root / "usr/src")})
     if len(versions) > 1:
         raise UvmctlError(f"Drivers {', '.join(versions)} are installed. Choose with --source.")
-    return max(trees, key=lambda tree: "open" in str(tree.root), default=None)
+    return of_release(versions[0], root) if versions else None
 
 
-def _unpack_package(branch: int, destination: Path) -> None:
+def _distribution_patches(package: Path, kernel_release: str) -> list[Path]:
+    """dkms.conf is a bash script."""
+    listing = tools.run("bash", "-c", _LIST_PATCHES, package / "dkms.conf", kernel_release)
+    return [package / "patches" / name for name in listing.splitlines()]
+
+
+@contextmanager
+def as_dkms_builds_it(source: DriverSource, kernel_release: str) -> Iterator[DriverSource]:
+    """Distributions fix the driver for newer kernels with patches that only DKMS applies."""
+    nested = source.root.name == "kernel-open" and (source.root.parent / "dkms.conf").exists()
+    package = source.root.parent if nested else source.root
+    has_patches = (package / "dkms.conf").exists() and (package / "patches").is_dir()
+    if not (has_patches and (patches := _distribution_patches(package, kernel_release))):
+        yield source
+        return
+    with tempfile.TemporaryDirectory(prefix="uvmctl-source-") as scratch:
+        tree = shutil.copytree(package, Path(scratch, "tree"))
+        for patch in patches:
+            tools.run("patch", "--strip=1", "--batch", "--forward", "--input", patch, cwd=tree)
+        yield from_folder(tree)
+
+
+def unpack_package(branch: int, destination: Path) -> None:
     if apt.is_ubuntu():
         package, sources = f"nvidia-kernel-source-{branch}-open", None
     else:
@@ -105,7 +156,7 @@ def from_package(branch: int = REFERENCE_BRANCH) -> DriverSource:
     def download(folder: Path) -> None:
         progress.announce(f"Downloading the source of NVIDIA driver {branch}")
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            _unpack_package(branch, Path(scratch))
+            unpack_package(branch, Path(scratch))
             trees = _trees_in(Path(scratch, "usr/src"))
             if not trees:
                 raise UvmctlError(f"apt's mirrors no longer have driver {branch}. Use --source.")

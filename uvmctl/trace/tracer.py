@@ -14,9 +14,8 @@ from uvmctl.control import abi
 from uvmctl.control.client import Driver
 from uvmctl.errors import UvmctlError
 from uvmctl.resources import DRIVER_PATCHES
-from uvmctl.trace import bcc_helper
+from uvmctl.trace import bcc, bcc_helper
 
-SYSTEM_PYTHON = "/usr/bin/python3"
 COUNTS = ("faults", "cpu_faults", "h2d_bytes", "d2h_bytes", "evictions", "remote_pins")
 
 _RING_PAGES = 16384  # 64 MiB, about 800,000 events
@@ -40,10 +39,6 @@ def _check_prerequisites(driver: Driver) -> None:
         raise UvmctlError(f"bcc needs headers. Run: sudo apt-get install linux-headers-{release}")
 
 
-def _no_bcc() -> UvmctlError:
-    return UvmctlError("bcc is not installed. Run: sudo apt-get install python3-bpfcc")
-
-
 class Tracer:
     """Attached from entering until `stop`."""
 
@@ -65,11 +60,11 @@ class Tracer:
         self.totals = Totals({}, 0)
 
     def __enter__(self) -> Self:
-        if not Path(SYSTEM_PYTHON).exists():
-            raise _no_bcc()
+        if not Path(bcc.SYSTEM_PYTHON).exists():
+            raise bcc.missing()
         self._log = tempfile.TemporaryFile()
         self._helper = subprocess.Popen(
-            [SYSTEM_PYTHON, "-I", bcc_helper.__file__, json.dumps(self._request)],
+            [bcc.SYSTEM_PYTHON, "-I", bcc_helper.__file__, json.dumps(self._request)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -112,7 +107,7 @@ class Tracer:
             yield message
 
         if self._helper.wait() == bcc_helper.NO_BCC:
-            raise _no_bcc()
+            raise bcc.missing()
         if self._helper.returncode:
             self._log.seek(0)
             log = self._log.read().decode(errors="replace").strip()

@@ -12,6 +12,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from uvmctl import nvml
 from uvmctl.errors import UvmctlError
 from uvmctl.resources import WORKLOADS
 from uvmctl.text import format_bytes
@@ -46,32 +47,20 @@ def available() -> bool:
 def require_idle(device: int) -> None:
     """Refuses a GPU that other processes use: they would change the times, and suffer too."""
     uuid = cuda.Gpu(device).uuid  # NVML numbers GPUs differently
-    try:
-        import pynvml
-    except ImportError:
-        raise UvmctlError(f"Checking the GPU needs nvidia-ml-py. {cuda.INSTALL}") from None
+    with nvml.session(f"tell who uses GPU {device}") as library:
 
-    def describe(pid: int) -> str:
-        try:
-            return f"{Path(pynvml.nvmlSystemGetProcessName(pid)).name} ({pid})"
-        except pynvml.NVMLError:  # it has ended, or is in another container
-            return f"process {pid}"
+        def describe(pid: int) -> str:
+            try:
+                return f"{Path(library.nvmlSystemGetProcessName(pid)).name} ({pid})"
+            except library.NVMLError:  # it has ended, or is in another container
+                return f"process {pid}"
 
-    try:
-        pynvml.nvmlInit()
-        try:
-            handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
-            users = [
-                *pynvml.nvmlDeviceGetComputeRunningProcesses(handle),
-                *pynvml.nvmlDeviceGetGraphicsRunningProcesses(handle),
-            ]
-            others = [describe(pid) for pid in sorted({u.pid for u in users} - {os.getpid()})]
-        finally:
-            pynvml.nvmlShutdown()
-    except pynvml.NVMLError as error:
-        raise UvmctlError(
-            f"NVML cannot tell who uses GPU {device}: {error}. Check that `nvidia-smi` works."
-        ) from None
+        handle = library.nvmlDeviceGetHandleByUUID(uuid)
+        users = [
+            *library.nvmlDeviceGetComputeRunningProcesses(handle),
+            *library.nvmlDeviceGetGraphicsRunningProcesses(handle),
+        ]
+        others = [describe(pid) for pid in sorted({u.pid for u in users} - {os.getpid()})]
     if others:
         raise UvmctlError(
             f"GPU {device} is in use by {', '.join(others)}.\nWait, or choose another --device."
