@@ -31,6 +31,7 @@ struct softgpu_info {
     __u64 memory_bytes;
     __u64 client; /* pass as hClient when registering with UVM */
     __u64 client_faults_raised;
+    __u64 now_ps;
     struct softgpu_counters counters;
 };
 

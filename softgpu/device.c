@@ -33,6 +33,7 @@ static int get_info(struct softgpu_client *client, void __user *argument)
     memcpy(info.uuid, &softgpu_uuid, sizeof(info.uuid));
     mutex_lock(&softgpu.lock);
     info.client_faults_raised = client->faults_raised;
+    info.now_ps = softgpu.now_ps;
     info.counters = softgpu.counters;
     mutex_unlock(&softgpu.lock);
     return copy_to_user(argument, &info, sizeof(info)) ? -EFAULT : 0;

@@ -15,6 +15,18 @@ def format_bytes(count: float) -> str:
     return f"{count:.2f} GiB"
 
 
+def stall_range(under_us: int) -> str:
+    return f"{under_us // 2:,} - {under_us:,} us"
+
+
+def histogram_lines(counts: dict[str, int]) -> str:
+    width, most = max(map(len, counts), default=0), max(counts.values(), default=0)
+    return "".join(
+        f"{label:>{width}} {count:>12,} {'*' * round(40 * count / most)}".rstrip() + "\n"
+        for label, count in counts.items()
+    )
+
+
 def parse_bytes(text: str) -> int:
     match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *([MG])(?:i?B)?", text.strip(), re.IGNORECASE)
     if not match:

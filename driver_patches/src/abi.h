@@ -9,7 +9,7 @@
 #include <linux/ioctl.h>
 #include <linux/types.h>
 
-#define UVMCTL_ABI_VERSION 1
+#define UVMCTL_ABI_VERSION 2
 
 #define UVMCTL_FEATURE_POLICIES 0x1
 #define UVMCTL_FEATURE_TRACEPOINTS 0x2
@@ -38,7 +38,9 @@ struct uvmctl_info {
     COUNTER(populated_ahead)      /* blocks */                                                     \
     COUNTER(remote_pins)          /* blocks that a policy left on the host */                      \
     COUNTER(remote_releases)                                                                       \
-    COUNTER(stall_ns)
+    COUNTER(stall_ns)                                                                              \
+    COUNTER(evicted_bytes)                                                                         \
+    COUNTER(refetched_bytes) /* copied to the GPU from which they had been evicted */
 
 struct uvmctl_counters {
 #define UVMCTL_COUNTER_FIELD(name) __u64 name;
@@ -79,13 +81,28 @@ struct uvmctl_status {
     struct uvmctl_rule rules[UVMCTL_MAX_RULES];
 };
 
-/* A stock module answers all of these with EINVAL. The last two need CAP_SYS_ADMIN. */
+/* One process on one GPU. Without CAP_SYS_ADMIN, only the caller's own user's are listed. */
+struct uvmctl_usage {
+    __u64 cursor; /* in: zero, or what the last call left. After the last, ENODATA. */
+    __u32 pid;
+    __u32 policy;
+    char comm[16];
+    __u8 gpu[16];          /* zero if it uses none */
+    __u64 allocated_bytes; /* the whole process's, like the next */
+    __u64 host_bytes;
+    __u64 gpu_bytes;
+    __u64 remote_bytes; /* on the host, and mapped from this GPU */
+    struct uvmctl_counters counters;
+};
+
+/* A stock module answers these with EINVAL or ENOSYS. Changing rules needs CAP_SYS_ADMIN. */
 #define UVMCTL_IOCTL_TYPE 0xC7
 #define UVMCTL_GET_INFO _IOR(UVMCTL_IOCTL_TYPE, 0, struct uvmctl_info)
 #define UVMCTL_GET_POLICY _IOWR(UVMCTL_IOCTL_TYPE, 1, struct uvmctl_policy_info)
 #define UVMCTL_GET_STATUS _IOR(UVMCTL_IOCTL_TYPE, 2, struct uvmctl_status)
 #define UVMCTL_SET_RULE _IOW(UVMCTL_IOCTL_TYPE, 3, struct uvmctl_rule)
 #define UVMCTL_CLEAR_RULES _IO(UVMCTL_IOCTL_TYPE, 4)
+#define UVMCTL_GET_USAGE _IOWR(UVMCTL_IOCTL_TYPE, 5, struct uvmctl_usage)
 
 enum uvmctl_event_kind {
     UVMCTL_EVENT_FAULT,
@@ -145,6 +162,10 @@ struct uvmctl_event {
     __u8 action;
     __u8 sharing;
     __u8 reserved;
+    __u64 allocation; /* where the managed range that holds `address` starts */
+    __u64 allocation_bytes;
+    __u32 refetched_bytes;
+    __u32 evictor; /* the pid that needed the room; zero on the driver's own threads */
 };
 
 #endif

@@ -106,7 +106,7 @@ static void detach(struct uvmctl_block *block, uvm_va_block_t *va_block)
         uvmctl_pin(block, 0);
     } else {
         if (block->pinned)
-            uvmctl_count(block->region->process, remote_releases, 1);
+            uvmctl_count_block(block, remote_releases);
         uvmctl_timer_cancel(block);
         uvmctl_block_free(block);
     }

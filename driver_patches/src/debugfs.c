@@ -78,8 +78,13 @@ static void show_process(struct seq_file *file, struct uvmctl_process *process)
 
     seq_printf(file, "%d", pid_nr(process->pid));
     for (i = 0; i < UVMCTL_COUNTER_COUNT; i++) {
+        s64 sum = 0;
+        u32 slot;
+
+        for (slot = 0; slot < ARRAY_SIZE(process->counters); slot++)
+            sum += atomic64_read(&process->counters[slot][i]);
         if (PER_PROCESS(i))
-            seq_printf(file, " %lld", atomic64_read(&process->counters[i]));
+            seq_printf(file, " %lld", sum);
     }
     seq_putc(file, '\n');
 }

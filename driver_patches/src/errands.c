@@ -84,7 +84,7 @@ static NV_STATUS unmap_from_cpu(uvm_va_block_t *va_block, const struct request *
         if (request->errand.slices & BIT(address % UVM_VA_BLOCK_SIZE / UVMCTL_SLICE_BYTES))
             uvm_page_mask_set(pages, page);
     }
-    uvmctl_count(request->process, populated_ahead, 1);
+    uvmctl_count(request->process, request->gpu->index, populated_ahead, 1);
     return uvm_va_block_unmap(va_block, request->context, UVM_ID_CPU,
                               uvm_va_block_region_from_block(va_block), pages, NULL);
 }

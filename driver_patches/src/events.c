@@ -30,6 +30,15 @@ struct uvmctl_event uvmctl_event(enum uvmctl_event_kind kind, const struct uvmct
     return event;
 }
 
+/* Under the block's lock, or its VA space's. The block may be NULL. */
+void uvmctl_event_locate(struct uvmctl_event *event, uvm_va_block_t *va_block)
+{
+    if (!va_block || uvm_va_block_is_dead(va_block) || uvm_va_block_is_hmm(va_block))
+        return;
+    event->allocation = uvmctl_range_start(va_block);
+    event->allocation_bytes = uvmctl_range_end(va_block) + 1 - event->allocation;
+}
+
 /* Under the GPU's lock. */
 void uvmctl_trace_action(const struct uvmctl_block *block, enum uvmctl_action action, u64 term_ns)
 {
@@ -77,7 +86,7 @@ static void on_gpu_fault(uvm_va_space_t *va_space, const uvm_perf_event_data_t *
 
     if (!fault->is_replayable)
         return;
-    uvmctl_count(process, faults, fault->num_instances);
+    uvmctl_count(process, uvmctl_gpu_index(uvm_gpu), faults, fault->num_instances);
     atomic64_sub(fault->num_instances, &uvmctl_totals[UVMCTL_COUNTER(flushed)]);
     if (gpu)
         gpu->batch.faults += fault->num_instances;
@@ -86,6 +95,7 @@ static void on_gpu_fault(uvm_va_space_t *va_space, const uvm_perf_event_data_t *
 
     event = uvmctl_event(UVMCTL_EVENT_FAULT, process, uvmctl_gpu_index(uvm_gpu),
                          fault->fault_address, 0);
+    uvmctl_event_locate(&event, data->fault.block);
     event.batch = data->fault.gpu.batch_id;
     event.duplicate = data->fault.gpu.is_duplicate;
     trace_instance(&event, fault);
@@ -97,10 +107,11 @@ static void on_cpu_fault(struct uvmctl_process *process, const uvm_perf_event_da
 {
     struct uvmctl_event event;
 
-    uvmctl_count(process, cpu_faults, 1);
+    uvmctl_count(process, UVMCTL_NO_GPU, cpu_faults, 1);
     if (!trace_uvmctl_cpu_fault_enabled())
         return;
     event = uvmctl_event(UVMCTL_EVENT_CPU_FAULT, process, 0, data->fault.cpu.fault_va, 0);
+    uvmctl_event_locate(&event, data->fault.block);
     event.access = data->fault.cpu.is_write ? UVMCTL_ACCESS_WRITE : UVMCTL_ACCESS_READ;
     trace_uvmctl_cpu_fault(&event);
 }
@@ -133,30 +144,53 @@ static enum uvmctl_cause cause_of(uvm_make_resident_cause_t cause)
     }
 }
 
+/* The driver clears these pages' marks only once the copy has been pushed. */
+static u32 refetched_bytes(const uvm_perf_event_data_t *data)
+{
+    uvm_va_block_t *va_block = data->migration.block;
+    uvm_va_block_gpu_state_t *state =
+        va_block ? uvm_va_block_gpu_state_get(va_block, data->migration.dst) : NULL;
+
+    if (!state)
+        return 0;
+    return PAGE_SIZE * uvm_page_mask_region_weight(
+                           &state->evicted,
+                           uvm_va_block_region_from_start_size(va_block, data->migration.address,
+                                                               data->migration.bytes));
+}
+
 static UVMCTL_CALLBACK(on_migration)
 {
     struct uvmctl_process *process = uvmctl_process_of(UVMCTL_MIGRATION_SPACE);
     bool from_host = UVM_ID_IS_CPU(data->migration.src),
          to_host = UVM_ID_IS_CPU(data->migration.dst);
+    /* The GPU that does the copying. A copy within the host may have no push. */
+    u32 gpu = from_host && to_host ? 0 : uvmctl_gpu_index(uvm_push_get_gpu(data->migration.push));
+    u32 refetched = to_host ? 0 : refetched_bytes(data);
     struct uvmctl_event event;
 
     if (from_host && !to_host)
-        uvmctl_count(process, h2d_bytes, data->migration.bytes);
+        uvmctl_count(process, gpu, h2d_bytes, data->migration.bytes);
     else if (to_host && !from_host)
-        uvmctl_count(process, d2h_bytes, data->migration.bytes);
+        uvmctl_count(process, gpu, d2h_bytes, data->migration.bytes);
+    if (data->migration.cause == UVM_MAKE_RESIDENT_CAUSE_EVICTION)
+        uvmctl_count(process, gpu, evicted_bytes, data->migration.bytes);
+    if (refetched)
+        uvmctl_count(process, gpu, refetched_bytes, refetched);
     if (!trace_uvmctl_migration_enabled())
         return;
 
-    event = uvmctl_event(UVMCTL_EVENT_MIGRATION, process, 0, data->migration.address,
+    event = uvmctl_event(UVMCTL_EVENT_MIGRATION, process, gpu, data->migration.address,
                          data->migration.bytes);
+    uvmctl_event_locate(&event, data->migration.block);
+    event.refetched_bytes = refetched;
+    if (data->migration.cause == UVM_MAKE_RESIDENT_CAUSE_EVICTION && !(current->flags & PF_KTHREAD))
+        event.evictor = task_tgid_nr(current);
     event.cause = cause_of(data->migration.cause);
     if (from_host)
         event.direction = to_host ? UVMCTL_DIRECTION_H2H : UVMCTL_DIRECTION_H2D;
     else
         event.direction = to_host ? UVMCTL_DIRECTION_D2H : UVMCTL_DIRECTION_D2D;
-    /* The GPU that does the copying. A copy within the host may have no push. */
-    if (event.direction != UVMCTL_DIRECTION_H2H)
-        event.gpu = uvmctl_gpu_index(uvm_push_get_gpu(data->migration.push));
     trace_uvmctl_migration(&event);
 }
 

@@ -26,7 +26,7 @@ void uvmctl_hook_evicted(uvm_gpu_t *uvm_gpu, uvm_va_block_t *va_block, NV_STATUS
 
     if (!process || status != NV_OK)
         return;
-    uvmctl_count(process, evictions, 1);
+    uvmctl_count(process, uvmctl_gpu_index(uvm_gpu), evictions, 1);
     block = uvmctl_block_find(va_block, uvmctl_gpu_of(uvm_gpu));
 
     /* Reading the GPU's clock crosses the bus. Within a batch, the last reading will do. */
@@ -39,6 +39,7 @@ void uvmctl_hook_evicted(uvm_gpu_t *uvm_gpu, uvm_va_block_t *va_block, NV_STATUS
             uvmctl_event(UVMCTL_EVENT_EVICTION, process, uvmctl_gpu_index(uvm_gpu), va_block->start,
                          uvm_va_block_size(va_block));
 
+        uvmctl_event_locate(&event, va_block);
         event.sharing = block ? READ_ONCE(block->view.sharing) : 0;
         trace_uvmctl_eviction(&event);
     }

@@ -10,6 +10,7 @@ union argument {
     struct uvmctl_policy_info policy;
     struct uvmctl_status status;
     struct uvmctl_rule rule;
+    struct uvmctl_usage usage;
 };
 
 #define COPY_TEXT(to, from) strscpy(to, from, sizeof(to))
@@ -64,6 +65,11 @@ static int get_status(union argument *argument)
     return 0;
 }
 
+static int get_usage(union argument *argument)
+{
+    return uvmctl_usage_next(&argument->usage);
+}
+
 static int set_rule(union argument *argument)
 {
     return uvmctl_rules_set(&argument->rule);
@@ -80,11 +86,9 @@ static const struct command {
     int (*handle)(union argument *argument);
     bool changes_rules;
 } commands[] = {
-    {UVMCTL_GET_INFO, get_info},
-    {UVMCTL_GET_POLICY, get_policy},
-    {UVMCTL_GET_STATUS, get_status},
-    {UVMCTL_SET_RULE, set_rule, true},
-    {UVMCTL_CLEAR_RULES, clear_rules, true},
+    {UVMCTL_GET_INFO, get_info},       {UVMCTL_GET_POLICY, get_policy},
+    {UVMCTL_GET_STATUS, get_status},   {UVMCTL_GET_USAGE, get_usage},
+    {UVMCTL_SET_RULE, set_rule, true}, {UVMCTL_CLEAR_RULES, clear_rules, true},
 };
 
 static int run(const struct command *command, union argument *argument, void __user *user)

@@ -24,6 +24,21 @@ struct uvmctl_process *uvmctl_process_get_next(unsigned long *id)
     return process;
 }
 
+/* The driver lists a VA space from the end of its creation until before it is stopped. */
+void uvmctl_process_publish_all(void)
+{
+    uvm_va_space_t *va_space;
+
+    uvm_mutex_lock(&g_uvm_global.va_spaces.lock);
+    list_for_each_entry(va_space, &g_uvm_global.va_spaces.list, list_node) {
+        struct uvmctl_process *process = uvmctl_process_of(va_space);
+
+        if (process)
+            WRITE_ONCE(process->va_space, va_space);
+    }
+    uvm_mutex_unlock(&g_uvm_global.va_spaces.lock);
+}
+
 static void release(struct kref *kref)
 {
     struct uvmctl_process *process = container_of(kref, struct uvmctl_process, kref);
@@ -48,6 +63,7 @@ void uvmctl_hook_load(uvm_va_space_t *va_space)
     kref_init(&process->kref);
     init_rwsem(&process->teardown);
     process->pid = get_pid(task_tgid(current));
+    process->user = current_uid();
     get_task_comm(process->comm, current->group_leader);
 
     if (uvm_perf_module_load(&uvmctl_perf_module, va_space) != NV_OK ||

@@ -53,7 +53,7 @@ u64 uvmctl_stalls_close(struct uvmctl_gpu *gpu, u64 end_ns)
             process_stall = 0;
         process = block->region->process;
         if (stall > process_stall) {
-            uvmctl_count(process, stall_ns, stall - process_stall);
+            uvmctl_count(process, gpu->index, stall_ns, stall - process_stall);
             process_stall = stall;
         }
         longest = max(longest, stall);

@@ -35,16 +35,21 @@ struct uvmctl_setting {
     u32 values[UVMCTL_MAX_PARAMS];
 };
 
+/* A process's counters are kept by physical GPU, of which it can use one instance. */
+#define UVMCTL_INSTANCES (UVMCTL_MAX_GPUS / NV_MAX_DEVICES)
+#define UVMCTL_NO_GPU UVMCTL_MAX_GPUS
+
 /* One VA space. Its blocks' states hold references, so it can outlive the VA space. */
 struct uvmctl_process {
     struct kref kref;
     struct rw_semaphore teardown; /* read-held while a worker uses va_space */
     bool stopped;
-    uvm_va_space_t *va_space; /* set at the first GPU fault: a failed creation never stops */
+    uvm_va_space_t *va_space; /* set once it is known to be whole: a failed creation never stops */
     struct pid *pid;
+    kuid_t user;
     u32 id;
     char comm[TASK_COMM_LEN];
-    atomic64_t counters[UVMCTL_COUNTER_COUNT];
+    atomic64_t counters[NV_MAX_DEVICES + 1][UVMCTL_COUNTER_COUNT];
 };
 
 /* One allocation on one GPU, under that GPU's lock. */
@@ -189,11 +194,14 @@ struct uvmctl_gpu {
 extern struct workqueue_struct *uvmctl_workqueue; /* NULL if uvmctl could not start */
 extern atomic64_t uvmctl_totals[UVMCTL_COUNTER_COUNT];
 
-#define uvmctl_count(process, name, amount)                                                        \
+#define uvmctl_count(process, gpu_index, name, amount)                                             \
     do {                                                                                           \
-        atomic64_add(amount, &(process)->counters[UVMCTL_COUNTER(name)]);                          \
+        atomic64_add(amount,                                                                       \
+                     &(process)->counters[(gpu_index) / UVMCTL_INSTANCES][UVMCTL_COUNTER(name)]);  \
         atomic64_add(amount, &uvmctl_totals[UVMCTL_COUNTER(name)]);                                \
     } while (0)
+#define uvmctl_count_block(block, name)                                                            \
+    uvmctl_count((block)->region->process, (block)->region->gpu->index, name, 1)
 
 /* gpu.c */
 struct uvmctl_gpu *uvmctl_gpu_at(u32 index);
@@ -210,6 +218,7 @@ typedef NV_STATUS (*uvmctl_visitor_t)(uvm_va_block_t *va_block, uvm_va_block_ret
                                       void *argument);
 struct uvmctl_process *uvmctl_process_of(uvm_va_space_t *va_space);
 struct uvmctl_process *uvmctl_process_get_next(unsigned long *id);
+void uvmctl_process_publish_all(void);
 void uvmctl_process_put(struct uvmctl_process *process);
 uvm_va_space_t *uvmctl_process_lock(struct uvmctl_process *process);
 void uvmctl_process_unlock(struct uvmctl_process *process);
@@ -221,6 +230,7 @@ extern uvm_perf_module_t uvmctl_perf_module;
 void uvmctl_events_init(void);
 struct uvmctl_event uvmctl_event(enum uvmctl_event_kind kind, const struct uvmctl_process *process,
                                  u16 gpu, u64 address, u64 bytes);
+void uvmctl_event_locate(struct uvmctl_event *event, uvm_va_block_t *va_block);
 void uvmctl_trace_action(const struct uvmctl_block *block, enum uvmctl_action action, u64 term_ns);
 
 /* block.c */
@@ -287,6 +297,9 @@ int uvmctl_rules_set(const struct uvmctl_rule *rule);
 void uvmctl_rules_get(struct uvmctl_status *status);
 __printf(1, 2) void uvmctl_rules_clear(const char *reason, ...);
 void uvmctl_fall_back(const char *activity, NV_STATUS status);
+
+/* usage.c */
+int uvmctl_usage_next(struct uvmctl_usage *usage);
 
 /* debugfs.c */
 void uvmctl_debugfs_init(void);

@@ -55,7 +55,7 @@ static void start_timer(struct uvmctl_block *block, bool pinned, u64 term_ns)
 void uvmctl_pin(struct uvmctl_block *block, u64 term_ns)
 {
     if (!block->pinned)
-        uvmctl_count(block->region->process, remote_pins, 1);
+        uvmctl_count_block(block, remote_pins);
     start_timer(block, true, term_ns);
 }
 
@@ -91,7 +91,7 @@ static void expire(struct uvmctl_block *block, struct release *release)
         release->start = uvmctl_block_start(block);
         release->bytes = uvmctl_block_bytes(block);
         kref_get(&block->region->process->kref);
-        uvmctl_count(block->region->process, remote_releases, 1);
+        uvmctl_count_block(block, remote_releases);
         uvmctl_trace_action(block, UVMCTL_ACTION_RELEASE, 0);
     }
     if (block->view.place == UVMCTL_REMOTE) {

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from uvmctl.control.client import Driver
+from uvmctl.control.client import Driver, UnpatchedError
 from uvmctl.lab.softgpu import SoftGpu
 from uvmctl.lab.uvm import BLOCK
 from uvmctl.workloads.stream import Stream
@@ -64,8 +64,14 @@ def debugfs():
 
 @pytest.fixture
 def driver():
-    yield Driver()
-    Driver().switch_off()
+    """None on NVIDIA's own module, where only test_observing.py runs."""
+    try:
+        driver = Driver()
+    except UnpatchedError:
+        yield None
+        return
+    yield driver
+    driver.switch_off()
 
 
 @pytest.fixture

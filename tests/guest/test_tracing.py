@@ -9,13 +9,15 @@ import pytest
 
 from uvmctl.lab import uvm
 from uvmctl.lab.uvm import BLOCK
+from uvmctl.trace import bcc
 from uvmctl.trace import tracer as tracing
+from uvmctl.trace.events import KINDS
 from uvmctl.trace.views import EventLines
 
 
 def finish(tracer):
     tracer.stop()
-    records = b"".join(update for update in tracer.updates() if isinstance(update, bytes))
+    records = np.concatenate([u for u in tracer.updates() if not isinstance(u, tracing.Totals)])
     lines = EventLines(as_json=True, clock="modelled").format(records).splitlines()
     return [json.loads(line) for line in lines], tracer.summary()
 
@@ -35,7 +37,7 @@ def test_counts_square_with_the_driver_and_the_gpu_for_two_processes(gpu, driver
 
     driver.set_policy("ariadne", {"reserve_blocks": "0", "expect_mean_sharing": "1601"})
     child = multiprocessing.get_context("fork").Process(target=neighbour)
-    with tracing.Tracer(every_event=True) as tracer:
+    with tracing.Tracer(kinds=KINDS) as tracer:
         before = gpu.counters()
         child.start()
         sweep(gpu, gpu.capacity * 3 // 2)
@@ -74,9 +76,9 @@ def test_counts_square_with_the_driver_and_the_gpu_for_two_processes(gpu, driver
 
 
 def test_lost_events_are_counted_and_totals_stay_exact(gpu, monkeypatch):
-    monkeypatch.setattr(tracing, "_RING_PAGES", 1)
+    monkeypatch.setattr(tracing, "RING_PAGES", 1)
     gpu.allocate({"x": 12 * BLOCK})
-    with tracing.Tracer(pid=os.getpid(), every_event=True) as tracer:
+    with tracing.Tracer(tracing.Filter(os.getpid()), ["fault", "migration"]) as tracer:
         for block in range(12):
             gpu.touch("x", block * BLOCK, cta=np.arange(16))
         events, summary = finish(tracer)
@@ -105,7 +107,7 @@ def test_tracing_without_root_or_bcc_names_the_remedy(monkeypatch):
     finally:
         os.seteuid(0)
 
-    monkeypatch.setattr(tracing, "SYSTEM_PYTHON", os.sys.executable)
+    monkeypatch.setattr(bcc, "SYSTEM_PYTHON", os.sys.executable)
     with pytest.raises(tracing.UvmctlError, match="python3-bpfcc"), tracing.Tracer():
         pass
 

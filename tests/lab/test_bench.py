@@ -48,6 +48,21 @@ def test_a_users_stream_runs_under_each_kind_of_contender(uvmctl, tmp_path):
     assert "modelled" in uvmctl("bench", *command).stdout
 
 
+def verdict_by_the_gpus_own_counts(run):
+    if run["remote_bytes"] > run["h2d_bytes"] + run["d2h_bytes"]:
+        return "bound by remote access"
+    if run["oversub"] < 100 or not run["d2h_bytes"]:
+        return "fits"
+    return "thrashing" if run["h2d_bytes"] > run["footprint_bytes"] else "streaming"
+
+
+def test_verdicts_are_right_on_every_workload(uvmctl):
+    cells = "--policy=stock", "--policy=adaptive", "--oversub=80", "--oversub=300"
+    runs, _ = results(uvmctl, "--gpu-memory=64M", *cells)
+    assert [run for run in runs if run["verdict"] != verdict_by_the_gpus_own_counts(run)] == []
+    assert (len(runs), len({run["verdict"] for run in runs})) == (60, 4)
+
+
 def test_runs_repeat_for_a_seed_and_only_baselines_are_cut_short(uvmctl):
     command = ["--workload=bfs", "--oversub=175", "--gpu-memory=64M", "--cap=1", "--fresh"]
     command += ["--policy=unpatched", "--policy=ariadne"]

@@ -4,6 +4,7 @@ import pty
 import select
 import subprocess
 import sys
+import termios
 
 import pytest
 
@@ -34,12 +35,17 @@ def test_input_output_status_and_files_pass_through(uvmctl, tmp_path):
 
 def test_a_shell_works_on_a_terminal(tmp_path):
     terminal, its_end = pty.openpty()
+    termios.tcsetwinsize(terminal, (30, 120))
     command = [sys.executable, "-m", "uvmctl", "lab", "shell", "--gpu-memory", "64M"]
-    with subprocess.Popen(command, cwd=tmp_path, stdin=its_end, stdout=its_end) as shell:
+    with subprocess.Popen(
+        command, cwd=tmp_path, stdin=its_end, stdout=its_end, env=os.environ
+    ) as shell:
         shown = b""
         while b"# " not in shown and select.select([terminal], [], [], 600)[0]:
             shown += os.read(terminal, 4096)
-        os.write(terminal, b"test -t 1 -a -c /dev/nvidia-uvm && exit 5; exit 1\n")
+        os.write(
+            terminal, b"test \"$(stty size)\" = '30 120' -a -c /dev/nvidia-uvm && exit 5; exit 1\n"
+        )
         try:
             assert shell.wait(60) == 5
         finally:
@@ -93,6 +99,10 @@ def test_the_self_test_passes(uvmctl, build):
     result = uvmctl("lab", "selftest", "--json", "--timeout", "400", *build)
     assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout)["passed"] == 37
+
+
+def test_observing_works_on_nvidias_own_module(guest_pytest):
+    guest_pytest("guest", "-k", "test_observing", lab=["--unpatched"])
 
 
 def test_the_suite_inside_the_guest_passes(guest_pytest):

@@ -1,17 +1,23 @@
 import json
 
+import numpy as np
 import pytest
 
 from uvmctl.control import abi
+from uvmctl.trace.events import RECORD
 from uvmctl.trace.tracer import COUNTS, Totals
 from uvmctl.trace.views import EventLines, IntervalLines
 
 NASTY = b'{0}"\\\x1b[2J\n\xff'
 
 
+def as_records(event):
+    return np.frombuffer(event, RECORD)
+
+
 @pytest.mark.parametrize("kind", abi.ENUMS["event"])
 def test_every_kind_is_one_line_whatever_the_process_calls_itself(kind):
-    record = bytes(abi.Event(kind=abi.ENUMS["event"].index(kind), comm=NASTY, time_ns=5))
+    record = as_records(abi.Event(kind=abi.ENUMS["event"].index(kind), comm=NASTY, time_ns=5))
     event = json.loads(EventLines(as_json=True, clock="measured").format(record))
     assert (event["event"], event["time_ns"]) == (kind, 5)
     assert kind == "batch" or event["comm"] == NASTY.decode(errors="replace")
@@ -20,7 +26,8 @@ def test_every_kind_is_one_line_whatever_the_process_calls_itself(kind):
 
 def test_a_migration_reads_as_words():
     fields = {"pid": 7, "gpu": 1, "address": 4096, "bytes": 8192, "time_ns": 9}
-    record = bytes(abi.Event(kind=3, direction=1, cause=2, comm=b"job", **fields))
+    fields |= {"allocation": 0, "allocation_bytes": 1 << 21, "refetched_bytes": 0, "evictor": 8}
+    record = as_records(abi.Event(kind=3, direction=1, cause=2, comm=b"job", **fields))
     words = {"event": "migration", "direction": "d2h", "cause": "eviction", "comm": "job"}
     assert json.loads(EventLines(as_json=True, clock="measured").format(record)) == fields | words
 

@@ -24,7 +24,14 @@ from uvmctl.workloads.stream import Stream
 
 Result = dict[str, Any]
 
-_MEASURING_CODE = ("bench/worker.py", "lab/softgpu.py", "lab/uvm.py", "workloads/runner.py")
+_MEASURING_CODE = (
+    "bench/worker.py",
+    "lab/softgpu.py",
+    "lab/uvm.py",
+    "workloads/runner.py",
+    "observe/monitor.py",
+    "observe/verdicts.py",
+)
 
 
 @dataclass(frozen=True)

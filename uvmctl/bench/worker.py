@@ -11,6 +11,7 @@ import numpy as np
 from uvmctl.control.client import Driver
 from uvmctl.errors import UvmctlError, exit_on_error
 from uvmctl.lab.softgpu import SoftGpu
+from uvmctl.observe import Monitor
 from uvmctl.workloads import runner
 from uvmctl.workloads.stream import ROW, Rows
 
@@ -33,9 +34,13 @@ def _mean_sharing() -> float:
 def _measure(run: dict[str, Any]) -> dict[str, Any]:
     if run["policy"]:
         Driver().set_policy(run["policy"], run["values"])
-    with SoftGpu() as gpu:
+    with SoftGpu() as gpu, Monitor() as monitor:
         rows = _read_rows(Path(run["rows"]))
+        # On NVIDIA's own module a monitor needs a kprobe, which would slow the emulator.
+        if run["policy"]:
+            monitor.sample()
         result = runner.measure(gpu, run["buffers"], rows, run["mode"], run["cap_s"])
+        result["verdict"] = monitor.sample().processes[0].verdict if run["policy"] else None
         result["mean_sharing"] = _mean_sharing() if run["policy"] else None
         gpu.verify_in_place()
     return result | {"verified": True}

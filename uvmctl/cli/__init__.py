@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from uvmctl.cli import bench, demo, doctor, driver, lab, policy, trace, workload
+from uvmctl.cli import bench, demo, doctor, driver, lab, observe, policy, trace, workload
 from uvmctl.errors import UvmctlError, exit_on_error
 
 app = typer.Typer(
@@ -19,7 +19,8 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(doctor.doctor)
-app.command()(bench.bench)
+for command in (bench.bench, observe.top, observe.report, observe.metrics):
+    app.command()(command)
 app.command(context_settings={"allow_interspersed_args": False})(trace.trace)
 for group in (driver, lab, policy, workload):
     app.add_typer(group.app, name=group.__name__.rpartition(".")[2], no_args_is_help=True)

@@ -23,7 +23,15 @@ Kernel = Annotated[
     typer.Option(metavar="RELEASE", help="As `uname -r` prints it, or `backports` on Debian."),
 ]
 Debug = Annotated[bool, typer.Option("--debug", help="With the driver's assertions on.")]
-Pid = Annotated[int | None, typer.Option(min=1, max=1 << 22, help="Only this process.")]
+Pid = Annotated[
+    int | None, typer.Option("--pid", "-p", min=1, max=1 << 22, help="Only this process.")
+]
+Interval = Annotated[
+    float,
+    typer.Option(
+        "--interval", "-i", metavar="S", min=0.25, max=3600, help="Seconds between updates."
+    ),
+]
 
 
 def print_json(value: object) -> None:

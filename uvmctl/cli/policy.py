@@ -3,10 +3,10 @@ from typing import Annotated
 
 import typer
 
+from uvmctl import lab
 from uvmctl.cli.common import Json, Pid, print_json, print_table
 from uvmctl.control.client import Driver
 from uvmctl.control.policies import Rule
-from uvmctl.lab import in_guest
 from uvmctl.text import parse_assignments
 
 app = typer.Typer(help="Choose how the driver places memory, while jobs run.")
@@ -27,7 +27,7 @@ def _print_status(driver: Driver, as_json: bool) -> None:
                 "off_reason": status.off_reason,
                 "driver_version": driver.version,
                 "build_id": driver.build_id,
-                "clock": "modelled" if in_guest() else "measured",
+                "clock": lab.clock(),
                 "counters": status.counters,
             }
         )

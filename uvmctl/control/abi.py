@@ -5,7 +5,7 @@ from ctypes import c_char, c_uint8, c_uint16, c_uint32, c_uint64
 
 from uvmctl import ioctl
 
-ABI_VERSION = 1
+ABI_VERSION = 2
 FEATURE_POLICIES = 0x1
 FEATURE_TRACEPOINTS = 0x2
 MAX_PARAMS = 16
@@ -28,7 +28,7 @@ class Counters(ctypes.Structure):
         for name in (
             *("faults", "flushed", "cpu_faults", "h2d_bytes", "d2h_bytes", "evictions"),
             *("background_evictions", "populated_ahead", "remote_pins", "remote_releases"),
-            "stall_ns",
+            *("stall_ns", "evicted_bytes", "refetched_bytes"),
         )
     )
 
@@ -73,6 +73,18 @@ class Status(ctypes.Structure):
     )
 
 
+class Usage(ctypes.Structure):
+    _fields_ = (
+        ("cursor", c_uint64),
+        ("pid", c_uint32),
+        ("policy", c_uint32),
+        ("comm", c_char * 16),
+        ("gpu", c_uint8 * 16),
+        *((f"{name}_bytes", c_uint64) for name in ("allocated", "host", "gpu", "remote")),
+        ("counters", Counters),
+    )
+
+
 class Event(ctypes.Structure):
     _fields_ = (
         *((name, c_uint64) for name in ("time_ns", "address", "bytes", "duration_ns")),
@@ -81,6 +93,8 @@ class Event(ctypes.Structure):
         *((name, c_uint16) for name in ("gpu", "utlb")),
         *((name, c_uint8) for name in ("kind", "access", "duplicate", "direction", "cause")),
         *((name, c_uint8) for name in ("action", "sharing", "reserved")),
+        *((name, c_uint64) for name in ("allocation", "allocation_bytes")),
+        *((name, c_uint32) for name in ("refetched_bytes", "evictor")),
     )
 
 
@@ -98,3 +112,4 @@ GET_POLICY = ioctl.number(ioctl.READ | ioctl.WRITE, _TYPE, 1, PolicyInfo)
 GET_STATUS = ioctl.number(ioctl.READ, _TYPE, 2, Status)
 SET_RULE = ioctl.number(ioctl.WRITE, _TYPE, 3, Rule)
 CLEAR_RULES = ioctl.number(0, _TYPE, 4, None)
+GET_USAGE = ioctl.number(ioctl.READ | ioctl.WRITE, _TYPE, 5, Usage)

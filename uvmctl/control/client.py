@@ -48,6 +48,29 @@ class Status:
     counters: dict[str, int]
 
 
+@dataclass(frozen=True)
+class Usage:
+    """One process on one GPU. None stands for what cannot be known."""
+
+    pid: int
+    name: str
+    gpu: str | None
+    policy: str | None
+    allocated_bytes: int
+    host_bytes: int | None
+    gpu_bytes: int | None
+    remote_bytes: int | None
+    counters: dict[str, int]
+
+
+def _gpu_name(raw: bytes) -> str | None:
+    return gpu_name(raw) if any(raw) else None
+
+
+def gpu_name(raw: bytes) -> str:
+    return f"GPU-{uuid.UUID(bytes=raw)}"
+
+
 def _call(number: int, argument: ctypes.Structure | int = 0) -> None:
     try:
         with DEVICE.open("rb", buffering=0) as device:
@@ -105,8 +128,7 @@ class Driver:
     def _rule(self, raw: abi.Rule) -> Rule:
         policy = self.policies[raw.policy]
         values = {p.name: value for p, value in zip(policy.parameters, raw.values, strict=False)}
-        gpu = f"GPU-{uuid.UUID(bytes=bytes(raw.gpu))}" if any(raw.gpu) else None
-        return Rule(policy.name, values, raw.pid or None, gpu)
+        return Rule(policy.name, values, raw.pid or None, _gpu_name(bytes(raw.gpu)))
 
     def status(self) -> Status:
         raw = abi.Status()
@@ -116,6 +138,22 @@ class Driver:
         default = next((rule for rule in rules if rule not in overrides), self._rule(abi.Rule()))
         off_reason = raw.off_reason.decode() or None
         return Status(default, overrides, off_reason, ioctl.counts(raw.counters))
+
+    def usage(self) -> list[Usage]:
+        """Of every process for root, and otherwise of the caller's user's."""
+        raw = abi.Usage()
+        rows: list[Usage] = []
+        while True:
+            try:
+                _call(abi.GET_USAGE, raw)
+            except OSError as error:
+                if error.errno == errno.ENODATA:
+                    return rows
+                raise
+            name, gpu = raw.comm.decode(errors="replace"), _gpu_name(bytes(raw.gpu))
+            policy = self.policies[raw.policy].name if gpu else None
+            sizes = raw.allocated_bytes, raw.host_bytes, raw.gpu_bytes, raw.remote_bytes
+            rows.append(Usage(raw.pid, name, gpu, policy, *sizes, ioctl.counts(raw.counters)))
 
     def own_policy(self, gpu_uuid: bytes) -> str:
         """The name of the policy that this process gets on that GPU."""

@@ -43,7 +43,7 @@ class Examination:
         if lab.in_guest():
             return "The lab's software GPU"
         with nvml.session() as library:
-            names = [nvml.describe(library, handle).name for handle in nvml.handles(library)]
+            names = [library.nvmlDeviceGetName(handle) for handle in nvml.handles(library)]
             if not names:
                 raise UvmctlError("NVML sees no GPU.\nCheck `nvidia-smi`, and dmesg for NVRM.")
             return f"{', '.join(names)}, with driver {library.nvmlSystemGetDriverVersion()}"

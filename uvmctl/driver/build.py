@@ -55,9 +55,12 @@ def _redirections(symbols: str) -> str:
     return " ".join(f"--wrap={name}" for name in re.findall(r"\t__wrap_(\w+)\t", symbols))
 
 
-def _compile(work: Path, source: DriverSource, kernel: Kernel, title: str, debug: bool) -> None:
+def compile_in(
+    work: Path, source: DriverSource, kernel: Kernel, title: str, debug: bool, only: str = ""
+) -> None:
+    """`only` is one C file to build in place of the driver's, with the same flags."""
     probes = f"probes/{cache.digest(source.outline, kernel.digest, str(kernel.root))}"
-    steps = len(list((work / "nvidia-uvm").rglob("*.c")))
+    steps = 1 if only else len(list((work / "nvidia-uvm").rglob("*.c")))
     if not (cache.root() / probes / ".complete").exists():
         steps += _PROBE_STEPS
     elif not (work / "conftest").exists():
@@ -67,6 +70,7 @@ def _compile(work: Path, source: DriverSource, kernel: Kernel, title: str, debug
     arguments += [f"SYSOUT={kernel.build}", f"KBUILD_EXTRA_SYMBOLS={work}/nvidia.symvers"]
     arguments += [f"UVM_BUILD_TYPE={'debug' if debug else 'release'}", f"CC={kernel.compiler}"]
     arguments += [f"LDFLAGS_nvidia-uvm.o={_redirections((work / 'nvidia.symvers').read_text())}"]
+    arguments += [f"NVIDIA_UVM_SOURCES={only}"] if only else []
     make(title, work, arguments, steps, _shared_probes(source))
     cache.entry(probes, lambda to: shutil.copytree(work / "conftest", to, dirs_exist_ok=True))
 
@@ -102,7 +106,7 @@ def build(
                 # Kbuild does not notice new symbol versions by itself.
                 (work / "Module.symvers").unlink(missing_ok=True)
                 title = f"Building nvidia-uvm {source.version} ({kind}) for Linux {kernel.release}"
-                _compile(work, source, kernel, title, debug)
+                compile_in(work, source, kernel, title, debug)
                 shutil.copyfile(work / MODULE, folder / MODULE)
 
     module = cache.entry(f"module/{build_id}", fill) / MODULE

@@ -15,15 +15,19 @@ def processes() -> Iterator[Path]:
     return Path("/proc").glob("[0-9]*")
 
 
+def name(process: Path) -> str:
+    return (process / "comm").read_bytes()[:-1].decode(errors="replace")
+
+
 def describe(process: Path) -> str:
     """Its pid and name, with its container or unit."""
-    name = (process / "comm").read_text(errors="replace").strip()
+    words = name(process)
     cgroups = (process / "cgroup").read_text(errors="replace")
     if container := re.search(r"\b([0-9a-f]{12})[0-9a-f]{52}\b", cgroups):
-        name += f", container {container[1]}"
+        words += f", container {container[1]}"
     elif units := re.findall(r"/([^/\n]+\.(?:service|scope))\b", cgroups):
-        name += f", {units[-1]}"
-    return f"pid {process.name} ({printable(name)})"
+        words += f", {units[-1]}"
+    return f"pid {process.name} ({printable(words)})"
 
 
 def _holds_device(process: Path) -> bool:

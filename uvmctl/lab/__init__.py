@@ -8,3 +8,8 @@ SOFTGPU_DEVICE = Path("/dev/softgpu")
 
 def in_guest() -> bool:
     return SOFTGPU_DEVICE.exists()
+
+
+def clock() -> str:
+    """What the GPU's times are, here."""
+    return "modelled" if in_guest() else "measured"

@@ -34,7 +34,7 @@ def main() -> None:
     progress.announce("Attaching the tracer")
     with Tracer() as tracer, ThreadPoolExecutor() as pool:
         runs = pool.submit(_before_and_after, tracer)
-        session.show(tracer, sys.stderr, as_json=False, interval_s=2)
+        session.show(tracer, sys.stderr, session.View(interval_s=2))
         print(json.dumps({"results": runs.result(), "trace": tracer.summary()}))
 
 

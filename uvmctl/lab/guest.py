@@ -67,6 +67,8 @@ def _prepare(folder: Path, machine: Machine, command: list[str], on_terminal: bo
     (files / "bin").mkdir(parents=True)
     for file in (machine.driver.module, machine.standin.module, machine.standin.layouts):
         shutil.copyfile(file, files / file.name)
+    if machine.offsets:
+        shutil.copyfile(machine.offsets, files / machine.offsets.name)
     (files / "command.sh").write_bytes(os.fsencode(_command_script(command, working_directory)))
     launcher = files / "bin/uvmctl"
     launcher.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m uvmctl "$@"\n')

@@ -74,8 +74,8 @@ run_command() {
 }
 
 if [ -n "$on_terminal" ]; then
-    stty -F /dev/ttyS1 $terminal_size iutf8
-    (exec </dev/ttyS1 >/dev/ttyS1 2>&1 && run_command -c)
+    # A serial port forgets its size when it is closed.
+    (exec </dev/ttyS1 >/dev/ttyS1 2>&1 && stty $terminal_size iutf8 && run_command -c)
 else
     # Through pipes, since a command may reopen /dev/stdout, which would truncate a file.
     mkfifo /stdin /stdout /stderr

@@ -13,7 +13,7 @@ _TROUBLE = re.compile(
 _EXPECTED_ASSERTIONS = {
     "GPU_SEMAPHORE_SANITY": "update_completed_value_locked",
     # In 595 it also takes the interrupt locks out of order.
-    "CHANNEL_SANITY": r"uvm_channel_update_progress_with_max|uvm_parent_gpu_\w+_isr_lock",
+    "CHANNEL_SANITY": r"uvm_channel_update_progress_with_max|uvm_parent_gpu_\w+_isr_(un)?lock",
     "PAGE_TREE": "uvm_page_tree_init",
 }
 

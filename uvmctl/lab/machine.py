@@ -11,6 +11,7 @@ from uvmctl.driver import build, kernel, source
 from uvmctl.errors import UvmctlError
 from uvmctl.lab import initramfs, model, standin
 from uvmctl.text import MIB, format_bytes
+from uvmctl.trace import offsets
 
 MIN_GPU_MEMORY = 32 * MIB
 
@@ -94,6 +95,10 @@ class Machine:
             self.standin.symbols,
             patched=not options.unpatched,
             debug=options.debug,
+        )
+        # For tracing. A guest is too slow to compile them for itself.
+        self.offsets = (
+            offsets.build(self.source, self.kernel, options.debug) if options.unpatched else None
         )
 
     @cached_property

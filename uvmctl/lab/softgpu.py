@@ -30,6 +30,7 @@ class Info(ctypes.Structure):
         ("memory_bytes", c_uint64),
         ("client", c_uint64),
         ("client_faults_raised", c_uint64),
+        ("now_ps", c_uint64),
         ("counters", Counters),
     )
 
@@ -75,6 +76,14 @@ _FAILURES = {
     errno.EINVAL: "The software GPU refused a row of the stream as out of range.",
     errno.ENOMEM: "The guest is out of memory. Use a smaller job, or a larger --gpu-memory.",
 }
+
+
+def read_info() -> Info:
+    """Without becoming a user of the GPU."""
+    info = Info()
+    with SOFTGPU_DEVICE.open("rb", buffering=0) as device:
+        fcntl.ioctl(device, INFO, info)
+    return info
 
 
 class SoftGpu:

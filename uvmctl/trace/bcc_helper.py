@@ -1,73 +1,53 @@
 """The one door to bcc. Runs under the system's Python, which has bcc and may not have uvmctl.
 
-Reads one JSON request from argv, and runs until stdin closes. Writes pickles to stdout: bytes of
-whole event records, or (totals by pid, events lost). The first of the latter means "attached".
+Its stdin is a socket. It takes a request, attaches, and sends the ring's descriptor. Then it
+answers each message with the kernel's sums, until the socket closes.
 """
 
-import ctypes
-import json
-import os
-import pickle
+import contextlib
+import socket
 import sys
-import threading
-from typing import Any
+from multiprocessing.connection import Connection
 
 NO_BCC = 3
 
-_EVENTS_PER_MESSAGE = 4096
+_PROBED = "uvm_perf_event_notify"
 
 
-def main(request: dict[str, Any]) -> None:
-    # bcc and LLVM print to stdout at will.
-    pipe = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
+def main() -> None:
     try:
         from bcc import BPF
     except ImportError:
         sys.exit(NO_BCC)
 
+    tracer = Connection(0)
+    request = tracer.recv()
     bpf = BPF(text=request["program"], cflags=request["flags"])
     totals = bpf["totals"]
     totals[totals.Key(0)] = totals.Leaf()
-    records: list[bytes] = []
-
-    def send(message: object) -> None:
-        pickle.dump(message, pipe)
-        pipe.flush()
-
-    def send_records() -> None:
-        if records:
-            send(b"".join(records))
-            records.clear()
-
-    def on_record(_context: object, data: int, size: int) -> None:
-        records.append(ctypes.string_at(data, size))
-        if len(records) == _EVENTS_PER_MESSAGE:
-            send_records()
-
-    def report() -> None:
-        bpf.ring_buffer_consume()
-        send_records()
-        names = [field[0] for field in totals.Leaf._fields_]
-        by_pid = {pid.value: {n: getattr(sums, n) for n in names} for pid, sums in totals.items()}
-        send((by_pid, bpf["lost"][0].value))
-
-    # On a thread of its own: under a flood of events, consuming ends only once they stop.
-    def detach_when_asked() -> None:
-        os.read(0, 1)
-        for tracepoint in request["tracepoints"]:
-            bpf.detach_raw_tracepoint(tracepoint)
-
-    bpf["events"].open_ring_buffer(on_record)
+    names = [field[0] for field in totals.Leaf._fields_]
     for tracepoint in request["tracepoints"]:
         bpf.attach_raw_tracepoint(tp=tracepoint, fn_name="on_event")
-    watcher = threading.Thread(target=detach_when_asked, daemon=True)
-    watcher.start()
-    while watcher.is_alive():
-        report()
-        watcher.join(request["poll_s"])
-    report()
+    for program in request["kprobes"]:
+        bpf.attach_kprobe(event=_PROBED, fn_name=program)
+    with socket.fromfd(0, socket.AF_UNIX, socket.SOCK_STREAM) as channel:
+        socket.send_fds(channel, [b"."], [bpf["events"].map_fd])
+
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            detach, forgotten = tracer.recv()
+            for tracepoint in request["tracepoints"] if detach else ():
+                bpf.detach_raw_tracepoint(tracepoint)
+            if detach and request["kprobes"]:
+                bpf.detach_kprobe(_PROBED)
+            for pid in forgotten:
+                del totals[totals.Key(pid)]
+            by_pid = {
+                pid.value: {n: getattr(sums, n) for n in names} for pid, sums in totals.items()
+            }
+            stalls = [count.value for count in bpf["stalls"].values()]
+            tracer.send((by_pid, bpf["lost"][0].value, stalls))
 
 
 if __name__ == "__main__":
-    main(json.loads(sys.argv[1]))
+    main()

@@ -2,30 +2,50 @@
 
 import contextlib
 import json
+import os
 import signal
 import subprocess
 import sys
 import threading
-from typing import TextIO
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
 
 from uvmctl import lab, progress
 from uvmctl.errors import UvmctlError
 from uvmctl.trace import views
-from uvmctl.trace.tracer import Tracer
+from uvmctl.trace.events import KINDS
+from uvmctl.trace.tracer import Filter, Totals, Tracer
+
+if TYPE_CHECKING:
+    from uvmctl.trace.recorder import Recorder
 
 
-def show(tracer: Tracer, output: TextIO, *, as_json: bool, interval_s: float | None) -> None:
-    """Returns once the tracer has been stopped. With no interval, shows single events."""
-    events = views.EventLines(as_json, "modelled" if lab.in_guest() else "measured")
-    intervals = views.IntervalLines(interval_s) if interval_s else None
+@dataclass(frozen=True)
+class View:
+    interval_s: float | None = 1  # None shows single events
+    as_json: bool = False
+    histogram: bool = False
+
+
+def show(tracer: Tracer, output: TextIO, view: View, recorder: "Recorder | None" = None) -> None:
+    """Returns once the tracer has been stopped."""
+    events = views.EventLines(view.as_json, lab.clock())
+    intervals = views.IntervalLines(view.interval_s) if view.interval_s else None
     if intervals:
         output.write(views.HEADER)
     for update in tracer.updates():
-        if isinstance(update, bytes):
-            output.write(events.format(update))
-        elif intervals:
-            output.write(intervals.format(update))
+        if isinstance(update, Totals):
+            if recorder:
+                recorder.tick(update.lost)
+            output.write(intervals.format(update) if intervals else "")
+        else:
+            if recorder:
+                recorder.add(update)
+            output.write("" if intervals else events.format(update))
         output.flush()
+    if recorder:
+        recorder.close()
 
 
 def _start(command: list[str], as_json: bool) -> subprocess.Popen[bytes]:
@@ -37,15 +57,25 @@ def _start(command: list[str], as_json: bool) -> subprocess.Popen[bytes]:
 
 def trace(
     command: list[str],
+    only: Filter,
+    view: View,
     *,
-    pid: int | None,
+    kinds: list[str],
     duration_s: float | None,
-    as_json: bool,
-    interval_s: float | None,
+    recording: Path | None,
 ) -> int:
     """Returns the command's exit status. The command outlasts a trace that ends early."""
-    with Tracer(pid=pid, every_event=interval_s is None) as tracer:
-        child = _start(command, as_json) if command else None
+    if unknown := set(kinds) - set(KINDS):
+        raise UvmctlError(f"There is no event {unknown.pop()!r}. Choose from: {', '.join(KINDS)}")
+    if recording and os.path.lexists(recording):
+        raise UvmctlError(f"{recording} exists. Give a new name, or remove it.")
+    with Tracer(only, (kinds or KINDS) if recording or not view.interval_s else ()) as tracer:
+        recorder = None
+        if recording:
+            from uvmctl.trace.recorder import Recorder
+
+            recorder = Recorder(recording, lab.clock(), tracer.patched)
+        child = _start(command, view.as_json) if command else None
 
         def on_signal(number: int, _frame: object) -> None:
             # A terminal sends Ctrl-C to the command as well.
@@ -61,14 +91,16 @@ def trace(
                     child.wait(duration_s)
             tracer.stop()
 
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, on_signal)
         progress.announce("Tracing managed memory. Ctrl-C ends it.")
         threading.Thread(target=stop_in_time, daemon=True).start()
-        show(tracer, sys.stdout, as_json=as_json, interval_s=interval_s)
+        show(tracer, sys.stdout, view, recorder)
         summary = tracer.summary()
 
-    sys.stdout.write(json.dumps(summary) + "\n" if as_json else views.summary_lines(summary))
-    sys.stdout.flush()
+    if view.as_json:
+        print(json.dumps(summary), flush=True)
+    else:
+        print(views.summary_lines(summary, view.histogram, lab.clock()), end="", flush=True)
     status = child.wait() if child else 0
     return status if status >= 0 else 128 - status
