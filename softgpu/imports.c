@@ -137,7 +137,15 @@ WRAP_ALLOCATOR(alloc_pages, gfp_t flags, unsigned int order)
     return alloc_pages(charge_allocation(flags, order), order);
 }
 
+/* By Linux 7.3, modules no longer see __alloc_pages. */
+#if defined(alloc_hooks) && !defined(__alloc_pages)
+WRAP_ALLOCATOR(alloc_pages_node, int node, gfp_t flags, unsigned int order)
+{
+    return alloc_pages_node(node, charge_allocation(flags, order), order);
+}
+#else
 WRAP_ALLOCATOR(__alloc_pages, gfp_t flags, unsigned int order, int node, nodemask_t *nodes)
 {
     return __alloc_pages(charge_allocation(flags, order), order, node, nodes);
 }
+#endif

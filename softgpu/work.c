@@ -193,9 +193,12 @@ WRAP(bool, queue_delayed_work_on, int cpu, struct workqueue_struct *unused,
     return !queue(&delayed->work, delay, false);
 }
 
-WRAP(bool, mod_delayed_work_on, int cpu, struct workqueue_struct *unused,
+WRAP(bool, mod_delayed_work_on, int cpu, struct workqueue_struct *workqueue,
      struct delayed_work *delayed, unsigned long delay)
 {
+    /* The daemon's lease times a real process, so it stays on the guest's clock. */
+    if (workqueue == system_long_wq)
+        return mod_delayed_work_on(cpu, workqueue, delayed, delay);
     return queue(&delayed->work, delay, true);
 }
 
@@ -206,7 +209,7 @@ WRAP(bool, cancel_delayed_work, struct delayed_work *delayed)
 
 WRAP(bool, cancel_delayed_work_sync, struct delayed_work *delayed)
 {
-    return cancel_and_wait(&delayed->work);
+    return cancel_delayed_work_sync(delayed) || cancel_and_wait(&delayed->work);
 }
 
 WRAP(bool, cancel_work_sync, struct work_struct *work)

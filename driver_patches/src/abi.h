@@ -15,7 +15,17 @@
 #define UVMCTL_FEATURE_TRACEPOINTS 0x2
 
 #define UVMCTL_MAX_PARAMS 16
-#define UVMCTL_MAX_RULES 64
+#define UVMCTL_MAX_RULES 128
+#define UVMCTL_DEFAULT_WEIGHT 100
+#define UVMCTL_MAX_WEIGHT 10000
+#define UVMCTL_MAX_PROTECT 90
+
+/* Leased rules are removed together, this long after the last was set or the lease renewed. */
+#define UVMCTL_LEASE_MS 4000
+
+#define UVMCTL_RULE_LEASED 0x1
+#define UVMCTL_RULE_DESCENDANTS 0x2
+#define UVMCTL_RULE_REMOVE 0x4
 
 /* Its layout is fixed for good, so that any client can learn the version. */
 struct uvmctl_info {
@@ -65,19 +75,23 @@ struct uvmctl_policy_info {
     struct uvmctl_param_info params[UVMCTL_MAX_PARAMS];
 };
 
-/* A policy, and whom it is for. A rule with a pid beats one with only a GPU. */
+/* A policy, and whom it is for: a process, a cgroup or neither, on one GPU or all. */
 struct uvmctl_rule {
     __u32 pid;    /* zero for every process */
     __u8 gpu[16]; /* a UUID; zero for every GPU */
     __u32 policy;
     __u32 values[UVMCTL_MAX_PARAMS];
+    __u64 cgroup; /* its id, which is its folder's inode number in cgroup2 */
+    __u32 flags;
+    __u16 weight;
+    __u16 protect_percent; /* of the GPU's memory, for each process */
 };
 
 struct uvmctl_status {
     struct uvmctl_counters counters;
     char off_reason[96]; /* why the rules were last cleared; empty if they never were */
     __u32 rule_count;
-    __u32 reserved;
+    __u32 resets; /* how often all the rules have been cleared */
     struct uvmctl_rule rules[UVMCTL_MAX_RULES];
 };
 
@@ -103,6 +117,7 @@ struct uvmctl_usage {
 #define UVMCTL_SET_RULE _IOW(UVMCTL_IOCTL_TYPE, 3, struct uvmctl_rule)
 #define UVMCTL_CLEAR_RULES _IO(UVMCTL_IOCTL_TYPE, 4)
 #define UVMCTL_GET_USAGE _IOWR(UVMCTL_IOCTL_TYPE, 5, struct uvmctl_usage)
+#define UVMCTL_RENEW_LEASE _IO(UVMCTL_IOCTL_TYPE, 6)
 
 enum uvmctl_event_kind {
     UVMCTL_EVENT_FAULT,

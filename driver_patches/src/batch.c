@@ -132,10 +132,13 @@ static void begin_process(struct uvmctl_gpu *gpu, struct uvmctl_process *process
 {
     struct uvmctl_setting *setting = &gpu->batch.setting;
     struct uvmctl_tuning *tuning = &gpu->batch.tuning;
-    u32 free, kept;
+    u32 free, kept, owed;
 
     spin_lock(&gpu->lock);
     uvmctl_rules_resolve(process, gpu, setting);
+    owed = uvmctl_share_refresh(gpu, process, setting);
+    WRITE_ONCE(process->last_gpu, gpu);
+    WRITE_ONCE(process->last_policy, setting->policy);
     gpu->batch.generation = gpu->generation;
     *tuning =
         setting->policy->tune ? setting->policy->tune(setting->values) : (struct uvmctl_tuning){0};
@@ -148,6 +151,8 @@ static void begin_process(struct uvmctl_gpu *gpu, struct uvmctl_process *process
     if (setting->policy->plan)
         free += uvmctl_pmm_unused_chunks(&gpu->uvm_gpu->pmm);
     kept = tuning->reserve_blocks ? tuning->reserve_blocks + UVMCTL_EVICT_AHEAD : 0;
+    /* Others will give way until it has its protected share, so to a policy that much is free. */
+    free = max(free, owed);
     spin_lock(&gpu->lock);
     gpu->view.free_blocks = free - min(free, kept + gpu->blocks_promised);
     spin_unlock(&gpu->lock);

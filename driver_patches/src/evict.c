@@ -18,8 +18,10 @@ static void record_eviction(struct uvmctl_block *block, u64 now_ns)
     spin_unlock(&gpu->lock);
 }
 
-void uvmctl_hook_evicted(uvm_gpu_t *uvm_gpu, uvm_va_block_t *va_block, NV_STATUS status)
+void uvmctl_hook_evicted(uvm_gpu_t *uvm_gpu, uvm_va_block_t *va_block, uvm_gpu_root_chunk_t *root,
+                         NV_STATUS status)
 {
+    struct uvmctl_gpu *gpu = uvmctl_gpu_of(uvm_gpu);
     uvm_va_space_t *va_space = uvm_va_block_get_va_space_maybe_dead(va_block);
     struct uvmctl_process *process = va_space ? uvmctl_process_of(va_space) : NULL;
     struct uvmctl_block *block;
@@ -27,7 +29,13 @@ void uvmctl_hook_evicted(uvm_gpu_t *uvm_gpu, uvm_va_block_t *va_block, NV_STATUS
     if (!process || status != NV_OK)
         return;
     uvmctl_count(process, uvmctl_gpu_index(uvm_gpu), evictions, 1);
-    block = uvmctl_block_find(va_block, uvmctl_gpu_of(uvm_gpu));
+    block = uvmctl_block_find(va_block, gpu);
+    if (gpu) {
+        spin_lock(&gpu->lock);
+        if (gpu->uvm_gpu)
+            uvmctl_chunk_release(gpu, root->chunk.address / UVM_CHUNK_SIZE_MAX);
+        spin_unlock(&gpu->lock);
+    }
 
     /* Reading the GPU's clock crosses the bus. Within a batch, the last reading will do. */
     if (block)

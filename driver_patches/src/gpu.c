@@ -73,6 +73,7 @@ static struct uvmctl_gpu *create(u32 index)
         return NULL;
     spin_lock_init(&gpu->lock);
     gpu->index = index;
+    INIT_LIST_HEAD(&gpu->holdings);
     timerqueue_init_head(&gpu->timers);
     for (i = 0; i < UVMCTL_QUEUES; i++)
         timerqueue_init_head(&gpu->ranked[i]);
@@ -153,6 +154,7 @@ void uvmctl_hook_add_gpu(uvm_gpu_t *uvm_gpu)
 
     spin_lock(&gpu->lock);
     gpu->ranks = ranks;
+    gpu->chunk_count = uvm_gpu->mem_info.size / UVM_CHUNK_SIZE_MAX;
     gpu->utlb_count = utlb_count;
     gpu->uuid = uvm_gpu->parent->uuid;
     gpu->fault_service = &uvmctl_replayable(uvm_gpu->parent)->block_service_context;
@@ -180,6 +182,7 @@ void uvmctl_hook_remove_gpu(uvm_gpu_t *uvm_gpu)
     for (i = 0; i < UVMCTL_MAX_WORKERS; i++)
         cancel_work_sync(&gpu->workers[i].work);
     uvmctl_timers_discard(gpu);
+    uvmctl_holdings_discard(gpu);
     free_tables(gpu);
 }
 

@@ -35,11 +35,12 @@ void uvmctl_hook_serviced(uvm_gpu_t *uvm_gpu, uvm_va_block_t *va_block,
                           uvm_service_block_context_t *service, NV_STATUS status);
 
 /* Under the block's lock, between an application's prefetch and its mappings. */
-void uvmctl_hook_migrated(uvm_va_block_t *va_block);
+void uvmctl_hook_migrated(uvm_va_block_t *va_block, uvm_processor_id_t destination);
 
 /* Victim holds PMM's list spinlock. Evicted holds the block's lock, but not its VA space's. */
 void uvmctl_hook_victim(uvm_pmm_gpu_t *pmm);
-void uvmctl_hook_evicted(uvm_gpu_t *uvm_gpu, uvm_va_block_t *va_block, NV_STATUS status);
+void uvmctl_hook_evicted(uvm_gpu_t *uvm_gpu, uvm_va_block_t *va_block, uvm_gpu_root_chunk_t *root,
+                         NV_STATUS status);
 
 long uvmctl_ioctl(unsigned int command, unsigned long argument);
 

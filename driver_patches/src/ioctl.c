@@ -81,14 +81,24 @@ static int clear_rules(union argument *argument)
     return 0;
 }
 
+static int renew_lease(union argument *argument)
+{
+    uvmctl_lease_renew();
+    return 0;
+}
+
 static const struct command {
     unsigned int number;
     int (*handle)(union argument *argument);
     bool changes_rules;
 } commands[] = {
-    {UVMCTL_GET_INFO, get_info},       {UVMCTL_GET_POLICY, get_policy},
-    {UVMCTL_GET_STATUS, get_status},   {UVMCTL_GET_USAGE, get_usage},
-    {UVMCTL_SET_RULE, set_rule, true}, {UVMCTL_CLEAR_RULES, clear_rules, true},
+    {UVMCTL_GET_INFO, get_info},
+    {UVMCTL_GET_POLICY, get_policy},
+    {UVMCTL_GET_STATUS, get_status},
+    {UVMCTL_GET_USAGE, get_usage},
+    {UVMCTL_SET_RULE, set_rule, true},
+    {UVMCTL_CLEAR_RULES, clear_rules, true},
+    {UVMCTL_RENEW_LEASE, renew_lease, true},
 };
 
 static int run(const struct command *command, union argument *argument, void __user *user)
@@ -101,7 +111,9 @@ static int run(const struct command *command, union argument *argument, void __u
     error = command->handle(argument);
     if (error)
         return error;
-    if (command->changes_rules)
+    /* The daemon must not wait, or its lease could run out meanwhile. */
+    if (command->handle == clear_rules ||
+        (command->handle == set_rule && !(argument->rule.flags & UVMCTL_RULE_LEASED)))
         uvmctl_drain_wait();
     if ((_IOC_DIR(command->number) & _IOC_READ) && copy_to_user(user, argument, size))
         return -EFAULT;
@@ -121,8 +133,11 @@ long uvmctl_ioctl(unsigned int number, unsigned long user)
     if (command->changes_rules && !capable(CAP_SYS_ADMIN))
         return -EPERM;
 
-    argument = kzalloc(sizeof(*argument), GFP_KERNEL);
+    if (command->changes_rules && !uvmctl_workqueue)
+        return -ENOMEM;
+
+    argument = kvzalloc(sizeof(*argument), GFP_KERNEL);
     error = argument ? run(command, argument, (void __user *)user) : -ENOMEM;
-    kfree(argument);
+    kvfree(argument);
     return error;
 }

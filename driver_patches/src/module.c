@@ -37,7 +37,7 @@ void uvmctl_hook_exit(void)
     if (!uvmctl_workqueue)
         return;
     uvmctl_debugfs_exit();
-    uvmctl_rules_clear("the module is unloading");
+    uvmctl_rules_exit();
     destroy_workqueue(uvmctl_workqueue);
     uvmctl_gpus_exit();
 }

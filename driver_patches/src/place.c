@@ -202,6 +202,8 @@ void uvmctl_record_arrival(struct uvmctl_block *block, uvm_va_block_t *va_block,
         arrive(block);
     uvmctl_errand_cancel(block);
     block->probed = false;
+    if (chunk)
+        uvmctl_chunk_hold(gpu, chunk->address / UVM_CHUNK_SIZE_MAX, block->region->process);
     uvmctl_rules_resolve(block->region->process, gpu, &setting);
     if (chunk && setting.policy->rank && uvmctl_setting_is_current(gpu, generation))
         uvmctl_rank(block, chunk->address / UVM_CHUNK_SIZE_MAX,
@@ -226,10 +228,32 @@ void uvmctl_hook_serviced(uvm_gpu_t *uvm_gpu, uvm_va_block_t *va_block,
                           block->region->gpu->batch.generation);
 }
 
-/* The mask may hold pages that are not mapped. For those, stock code works out the rights. */
-void uvmctl_hook_migrated(uvm_va_block_t *va_block)
+/* What an application prefetches counts towards its share too. */
+static void hold_prefetched(uvm_va_block_t *va_block, uvm_processor_id_t destination)
 {
-    if (!uvm_va_block_is_hmm(va_block))
-        uvm_page_mask_or(&va_block->maybe_mapped_pages, &va_block->maybe_mapped_pages,
-                         &va_block->read_duplicated_pages);
+    uvm_va_space_t *va_space = uvm_va_block_get_va_space(va_block);
+    struct uvmctl_process *process = uvmctl_process_of(va_space);
+    uvm_gpu_t *uvm_gpu = uvmctl_gpu_by_id(va_space, destination);
+    struct uvmctl_gpu *gpu = uvmctl_gpu_of(uvm_gpu);
+    uvm_gpu_chunk_t *chunk;
+
+    if (!process || !gpu || !uvm_va_block_gpu_state_get(va_block, destination))
+        return;
+    chunk = uvm_va_block_lookup_gpu_chunk(va_block, uvm_gpu, va_block->start);
+    if (!chunk)
+        return;
+    spin_lock(&gpu->lock);
+    uvmctl_chunk_hold(gpu, chunk->address / UVM_CHUNK_SIZE_MAX, process);
+    spin_unlock(&gpu->lock);
+}
+
+void uvmctl_hook_migrated(uvm_va_block_t *va_block, uvm_processor_id_t destination)
+{
+    if (uvm_va_block_is_hmm(va_block))
+        return;
+    /* The mask may hold pages that are not mapped. For those, stock code works out the rights. */
+    uvm_page_mask_or(&va_block->maybe_mapped_pages, &va_block->maybe_mapped_pages,
+                     &va_block->read_duplicated_pages);
+    if (UVM_ID_IS_GPU(destination))
+        hold_prefetched(va_block, destination);
 }

@@ -39,6 +39,31 @@ void uvmctl_process_publish_all(void)
     uvm_mutex_unlock(&g_uvm_global.va_spaces.lock);
 }
 
+/* Whether a process that may have remote mappings or ranks now falls under another policy. */
+bool uvmctl_any_changed_policy(void)
+{
+    struct uvmctl_process *process;
+    bool changed = false;
+    unsigned long id;
+
+    for (id = 0; !changed && (process = uvmctl_process_get_next(&id)); id++) {
+        const struct uvmctl_policy *policy = READ_ONCE(process->last_policy);
+        struct uvmctl_gpu *gpu = READ_ONCE(process->last_gpu);
+        struct uvmctl_setting setting;
+
+        if (gpu && policy && policy->decide) {
+            spin_lock(&gpu->lock);
+            uvmctl_rules_resolve(process, gpu, &setting);
+            spin_unlock(&gpu->lock);
+            changed = setting.policy != policy;
+        }
+        if (changed)
+            WRITE_ONCE(process->last_policy, NULL);
+        uvmctl_process_put(process);
+    }
+    return changed;
+}
+
 static void release(struct kref *kref)
 {
     struct uvmctl_process *process = container_of(kref, struct uvmctl_process, kref);
@@ -95,6 +120,7 @@ void uvmctl_hook_unload(uvm_va_space_t *va_space)
         return;
     uvm_perf_module_unload(&uvmctl_perf_module, va_space);
     uvm_perf_module_type_unset_data(va_space->perf_modules_data, UVM_PERF_MODULE_TYPE_UVMCTL);
+    uvmctl_holdings_end(process);
     xa_erase(&processes, process->id);
     uvmctl_process_put(process);
 }

@@ -141,6 +141,8 @@ void uvmctl_order_victims(uvm_pmm_gpu_t *pmm, uvmctl_evictable_t evictable)
     spin_lock(&gpu->lock);
     if (gpu->uvm_gpu && !gpu->draining && gpu->ranks[victim->address / UVM_CHUNK_SIZE_MAX].owner)
         victim = lowest_ranked(gpu, pmm, evictable) ?: victim;
+    if (gpu->uvm_gpu)
+        victim = uvmctl_fair_victim(gpu, pmm, victim, evictable);
     spin_unlock(&gpu->lock);
     list_move(&victim->list, used);
 }

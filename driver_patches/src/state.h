@@ -33,6 +33,23 @@
 struct uvmctl_setting {
     const struct uvmctl_policy *policy;
     u32 values[UVMCTL_MAX_PARAMS];
+    u16 weight, protect_percent;
+};
+
+/* One process's root chunks on one GPU, under that GPU's lock. */
+struct uvmctl_holding {
+    struct uvmctl_gpu *gpu; /* NULL while it has none */
+    struct uvmctl_process *process;
+    struct list_head link; /* in the GPU's `holdings` */
+    struct list_head held; /* the oldest arrival first */
+    u32 chunks, protected, weight;
+    u32 version; /* of the rules from which the last two come */
+};
+
+/* What the rules as a whole ask of eviction. */
+struct uvmctl_shares {
+    bool in_use, weighted;
+    u32 version;
 };
 
 /* A process's counters are kept by physical GPU, of which it can use one instance. */
@@ -50,6 +67,10 @@ struct uvmctl_process {
     u32 id;
     char comm[TASK_COMM_LEN];
     atomic64_t counters[NV_MAX_DEVICES + 1][UVMCTL_COUNTER_COUNT];
+    struct uvmctl_holding holdings[NV_MAX_DEVICES];
+    /* At its latest batch. A hint for uvmctl_any_changed_policy, with no lock. */
+    struct uvmctl_gpu *last_gpu;
+    const struct uvmctl_policy *last_policy;
 };
 
 /* One allocation on one GPU, under that GPU's lock. */
@@ -120,6 +141,8 @@ struct uvmctl_errand {
 struct uvmctl_rank {
     struct timerqueue_node node;
     struct uvmctl_block *owner; /* NULL while unranked */
+    struct uvmctl_holding *holding;
+    struct list_head held;
     u8 queue;
 };
 
@@ -161,6 +184,8 @@ struct uvmctl_gpu {
     struct timerqueue_head ranked[UVMCTL_QUEUES];
     u32 watched_count;
     struct uvmctl_rank *ranks; /* by root chunk */
+    struct list_head holdings;
+    u32 chunk_count;
     u32 reserve_blocks;
     u32 evict_budget;
     u32 blocks_coming; /* in this batch, and in need of GPU memory */
@@ -219,6 +244,7 @@ typedef NV_STATUS (*uvmctl_visitor_t)(uvm_va_block_t *va_block, uvm_va_block_ret
 struct uvmctl_process *uvmctl_process_of(uvm_va_space_t *va_space);
 struct uvmctl_process *uvmctl_process_get_next(unsigned long *id);
 void uvmctl_process_publish_all(void);
+bool uvmctl_any_changed_policy(void);
 void uvmctl_process_put(struct uvmctl_process *process);
 uvm_va_space_t *uvmctl_process_lock(struct uvmctl_process *process);
 void uvmctl_process_unlock(struct uvmctl_process *process);
@@ -290,7 +316,20 @@ void uvmctl_errand_cancel(struct uvmctl_block *block);
 bool uvmctl_errand_drop_any(struct uvmctl_gpu *gpu);
 void uvmctl_errand_work(struct work_struct *work);
 
+/* shares.c */
+void uvmctl_chunk_hold(struct uvmctl_gpu *gpu, u32 root, struct uvmctl_process *process);
+void uvmctl_chunk_release(struct uvmctl_gpu *gpu, u32 root);
+void uvmctl_holdings_end(struct uvmctl_process *process);
+void uvmctl_holdings_discard(struct uvmctl_gpu *gpu);
+u32 uvmctl_share_refresh(struct uvmctl_gpu *gpu, struct uvmctl_process *process,
+                         const struct uvmctl_setting *setting);
+uvm_gpu_chunk_t *uvmctl_fair_victim(struct uvmctl_gpu *gpu, uvm_pmm_gpu_t *pmm,
+                                    uvm_gpu_chunk_t *victim, uvmctl_evictable_t evictable);
+
 /* rules.c */
+extern struct uvmctl_shares uvmctl_shares;
+void uvmctl_lease_renew(void);
+void uvmctl_rules_exit(void);
 void uvmctl_rules_resolve(const struct uvmctl_process *process, const struct uvmctl_gpu *gpu,
                           struct uvmctl_setting *setting);
 int uvmctl_rules_set(const struct uvmctl_rule *rule);

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from uvmctl.bench import calibration
+from uvmctl.daemon import profiles
 from uvmctl.lab.machine import LabOptions
 
 pytestmark = pytest.mark.lab
@@ -71,3 +72,22 @@ def test_runs_repeat_for_a_seed_and_only_baselines_are_cut_short(uvmctl):
     assert [run["time_s"] for run in first] != [run["time_s"] for run in other]
     assert [run["truncated"] for run in first] == [True, False]
     assert first[1]["time_s"] > 1.5 * first[1]["floor_s"]
+
+
+def test_tune_writes_a_profile_that_reproduces_its_best_run(uvmctl, tmp_path):
+    cell = "--workload=sweep", "--gpu-memory=64M", "--oversub=130"
+    found = json.loads(uvmctl("tune", *cell, "--trials=6", "--goal=energy", "--json").stdout)
+    profile = profiles.read(tmp_path / "sweep.toml")
+    settings = ",".join(f"{key}={value}" for key, value in profile.rule.parameters.items())
+    (run,), _ = results(uvmctl, *cell, f"--policy=adaptive:{settings}")
+    assert run["energy_j"] == found["best"] <= found["default"]
+    assert "new name" in uvmctl("tune", *cell).stderr
+
+
+def test_plan_chooses_the_smallest_machine_within_the_slowdown(uvmctl):
+    grid = "--oversub=80", "--oversub=175", "--link=pcie3", "--link=pcie5", "--policy=adaptive"
+    command = "plan", "--workload=sweep", "--footprint=96M", *grid, "--json"
+    strict, lax = (json.loads(uvmctl(*command, f"--slowdown={s}").stdout) for s in (1, 100))
+    assert (strict["choice"]["link"], strict["choice"]["gpu_memory_bytes"]) == ("pcie5", 120 * MIB)
+    assert (lax["choice"]["link"], lax["choice"]["gpu_memory_bytes"]) == ("pcie3", 54 * MIB)
+    assert lax["choice"]["slowdown"] > 2

@@ -29,6 +29,8 @@ _MEASURING_CODE = (
     "lab/softgpu.py",
     "lab/uvm.py",
     "workloads/runner.py",
+    "lab/model.py",
+    "lab/profiles.toml",
     "observe/monitor.py",
     "observe/verdicts.py",
 )

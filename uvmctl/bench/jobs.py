@@ -22,17 +22,34 @@ class Job:
     make_stream: Callable[[], Stream]
 
 
-def from_workload(name: str, oversubs: list[int], options: LabOptions) -> list[Job]:
+def _workload(name: str, footprint: int, oversub: int, options: LabOptions) -> Job:
     workload, flop_ns = catalog.load(name), options.model().lane_flop_ns
+    digest = cache.digest(catalog.digest(name), str(footprint), str(flop_ns))
+    return Job(
+        name, oversub, options, digest, lambda: workload.plan(footprint, None, flop_ns).stream
+    )
 
-    def job(oversub: int) -> Job:
-        footprint = options.gpu_memory * oversub // 100
-        digest = cache.digest(catalog.digest(name), str(footprint), str(flop_ns))
-        return Job(
-            name, oversub, options, digest, lambda: workload.plan(footprint, None, flop_ns).stream
+
+def from_workload(name: str, oversubs: list[int], options: LabOptions) -> list[Job]:
+    return [_workload(name, options.gpu_memory * each // 100, each, options) for each in oversubs]
+
+
+def _sized(name: object, footprint: int, oversub: int, options: LabOptions) -> LabOptions:
+    memory = round(footprint * 100 / oversub / BUFFER_ALIGNMENT) * BUFFER_ALIGNMENT
+    if memory < MIN_GPU_MEMORY:
+        raise UvmctlError(
+            f"{name} touches {format_bytes(footprint)}, which at {oversub}% leaves the "
+            f"GPU under its least memory, {format_bytes(MIN_GPU_MEMORY)}. Use a larger job."
         )
+    return dataclasses.replace(options, gpu_memory=memory, job_memory=footprint)
 
-    return [job(oversub) for oversub in oversubs]
+
+def of_size(name: str, footprint: int, oversubs: list[int], options: LabOptions) -> list[Job]:
+    """The workload keeps its size, and the GPU is sized to it."""
+    return [
+        _workload(name, footprint, each, _sized(name, footprint, each, options))
+        for each in oversubs
+    ]
 
 
 def from_file(path: Path, oversubs: list[int], options: LabOptions) -> list[Job]:
@@ -40,15 +57,7 @@ def from_file(path: Path, oversubs: list[int], options: LabOptions) -> list[Job]
 
     stream = stream_file.read(path)
     digest = cache.digest(stream.rows().tobytes(), str(list(stream.buffers.values())))
-
-    def job(oversub: int) -> Job:
-        memory = round(stream.footprint * 100 / oversub / BUFFER_ALIGNMENT) * BUFFER_ALIGNMENT
-        if memory < MIN_GPU_MEMORY:
-            raise UvmctlError(
-                f"{path} touches {format_bytes(stream.footprint)}, which at {oversub}% leaves the "
-                f"GPU under its least memory, {format_bytes(MIN_GPU_MEMORY)}. Use a larger stream."
-            )
-        sized = dataclasses.replace(options, gpu_memory=memory, job_memory=stream.footprint)
-        return Job(path.stem, oversub, sized, digest, lambda: stream)
-
-    return [job(oversub) for oversub in oversubs]
+    return [
+        Job(path.stem, each, _sized(path, stream.footprint, each, options), digest, lambda: stream)
+        for each in oversubs
+    ]

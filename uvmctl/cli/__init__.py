@@ -7,7 +7,19 @@ import sys
 
 import typer
 
-from uvmctl.cli import bench, demo, doctor, driver, lab, observe, policy, trace, workload
+from uvmctl.cli import (
+    bench,
+    daemon,
+    demo,
+    doctor,
+    driver,
+    lab,
+    observe,
+    policy,
+    search,
+    trace,
+    workload,
+)
 from uvmctl.errors import UvmctlError, exit_on_error
 
 app = typer.Typer(
@@ -19,9 +31,18 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(doctor.doctor)
-for command in (bench.bench, observe.top, observe.report, observe.metrics):
+for command in (
+    bench.bench,
+    observe.top,
+    observe.report,
+    observe.metrics,
+    daemon.daemon,
+    search.tune,
+    search.plan,
+):
     app.command()(command)
-app.command(context_settings={"allow_interspersed_args": False})(trace.trace)
+for wrapper in (trace.trace, daemon.run):
+    app.command(context_settings={"allow_interspersed_args": False})(wrapper)
 for group in (driver, lab, policy, workload):
     app.add_typer(group.app, name=group.__name__.rpartition(".")[2], no_args_is_help=True)
 

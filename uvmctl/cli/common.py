@@ -77,6 +77,10 @@ def print_runs(results: list[dict[str, Any]]) -> None:
         ]
     rows += [
         [f"time, {first['clock']}", *(f"{result['time_s'] * 1e3:,.1f} ms" for result in results)],
+        [
+            f"energy, {first['clock']}",
+            *("unknown" if r["energy_j"] is None else f"{r['energy_j']:,.1f} J" for r in results),
+        ],
         ["data verified", *("yes" if result["verified"] else "no" for result in results)],
     ]
     print_table(rows, right_from=1)

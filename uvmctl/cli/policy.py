@@ -5,6 +5,7 @@ import typer
 
 from uvmctl import lab
 from uvmctl.cli.common import Json, Pid, print_json, print_table
+from uvmctl.control import abi, cgroups
 from uvmctl.control.client import Driver
 from uvmctl.control.policies import Rule
 from uvmctl.text import parse_assignments
@@ -13,17 +14,32 @@ app = typer.Typer(help="Choose how the driver places memory, while jobs run.")
 
 
 def _describe(rule: Rule) -> str:
-    return " ".join([rule.policy, *(f"{key}={value}" for key, value in rule.parameters.items())])
+    words = [rule.policy, *(f"{key}={value}" for key, value in rule.parameters.items())]
+    words += [f"(weight {rule.weight})"] * (rule.weight != abi.DEFAULT_WEIGHT)
+    words += [f"({rule.protect_percent}% protected)"] * bool(rule.protect_percent)
+    return " ".join(words + ["(the daemon's)"] * rule.leased)
+
+
+def _scope(rule: Rule, cgroup: str | None) -> str:
+    who = f"pid {rule.pid}{' and below' * rule.descendants}" if rule.pid else ""
+    who += f"cgroup {cgroup or 'that is gone'}" if rule.cgroup else ""
+    return " on ".join(filter(None, [who, rule.gpu]))
 
 
 def _print_status(driver: Driver, as_json: bool) -> None:
     status = driver.status()
+    paths = cgroups.paths_of({rule.cgroup for rule in status.overrides if rule.cgroup})
     if as_json:
         print_json(
             {
                 "policy": status.default.policy,
                 "parameters": status.default.parameters,
-                "overrides": [asdict(rule) for rule in status.overrides],
+                "weight": status.default.weight,
+                "protect_percent": status.default.protect_percent,
+                "overrides": [
+                    asdict(rule) | {"cgroup": paths.get(rule.cgroup or 0), "cgroup_id": rule.cgroup}
+                    for rule in status.overrides
+                ],
                 "off_reason": status.off_reason,
                 "driver_version": driver.version,
                 "build_id": driver.build_id,
@@ -34,8 +50,7 @@ def _print_status(driver: Driver, as_json: bool) -> None:
         return
     rows = [("policy", _describe(status.default))]
     for rule in status.overrides:
-        scope = [f"pid {rule.pid}" if rule.pid else "", rule.gpu or ""]
-        rows.append((" on ".join(filter(None, scope)), _describe(rule)))
+        rows.append((_scope(rule, paths.get(rule.cgroup or 0)), _describe(rule)))
     if status.off_reason:
         rows.append(("last reset", status.off_reason))
     print_table([*rows, ("driver", f"{driver.version}, build {driver.build_id}")])
@@ -69,6 +84,15 @@ def set_policy(
     name: str,
     parameters: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")] = None,
     pid: Pid = None,
+    cgroup: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Only this cgroup, and those below it.")
+    ] = None,
+    weight: Annotated[
+        int, typer.Option(metavar="N", help="Each process's claim on contested GPU memory.")
+    ] = abi.DEFAULT_WEIGHT,
+    protect: Annotated[
+        int, typer.Option(metavar="PERCENT", help="Each process's share that others cannot evict.")
+    ] = 0,
     gpu: Annotated[str | None, typer.Option(metavar="UUID", help="Only this GPU.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -77,7 +101,10 @@ def set_policy(
     Example: sudo uvmctl policy set ariadne remote_us=50000
     """
     driver = Driver()
-    driver.set_policy(name, parse_assignments(parameters or []), pid, gpu)
+    share = {"weight": weight, "protect_percent": protect}
+    scope = None if cgroup is None else cgroups.id_of(cgroup)
+    driver.set_policy(name, parse_assignments(parameters or []), pid, gpu, cgroup=scope, **share)
+    cgroups.forget_removed(driver)
     _print_status(driver, as_json)
 
 

@@ -9,7 +9,14 @@ ABI_VERSION = 2
 FEATURE_POLICIES = 0x1
 FEATURE_TRACEPOINTS = 0x2
 MAX_PARAMS = 16
-MAX_RULES = 64
+MAX_RULES = 128
+DEFAULT_WEIGHT = 100
+MAX_WEIGHT = 10000
+MAX_PROTECT = 90
+LEASE_MS = 4000
+RULE_LEASED = 0x1
+RULE_DESCENDANTS = 0x2
+RULE_REMOVE = 0x4
 
 
 class Info(ctypes.Structure):
@@ -60,6 +67,10 @@ class Rule(ctypes.Structure):
         ("gpu", c_uint8 * 16),
         ("policy", c_uint32),
         ("values", c_uint32 * MAX_PARAMS),
+        ("cgroup", c_uint64),
+        ("flags", c_uint32),
+        ("weight", c_uint16),
+        ("protect_percent", c_uint16),
     )
 
 
@@ -68,7 +79,7 @@ class Status(ctypes.Structure):
         ("counters", Counters),
         ("off_reason", c_char * 96),
         ("rule_count", c_uint32),
-        ("reserved", c_uint32),
+        ("resets", c_uint32),
         ("rules", Rule * MAX_RULES),
     )
 
@@ -113,3 +124,4 @@ GET_STATUS = ioctl.number(ioctl.READ, _TYPE, 2, Status)
 SET_RULE = ioctl.number(ioctl.WRITE, _TYPE, 3, Rule)
 CLEAR_RULES = ioctl.number(0, _TYPE, 4, None)
 GET_USAGE = ioctl.number(ioctl.READ | ioctl.WRITE, _TYPE, 5, Usage)
+RENEW_LEASE = ioctl.number(0, _TYPE, 6, None)

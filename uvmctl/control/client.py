@@ -5,13 +5,14 @@ import errno
 import fcntl
 import os
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from uvmctl import ioctl
 from uvmctl.control import abi
-from uvmctl.control.policies import Parameter, Policy, Rule
+from uvmctl.control.policies import PROTECT, WEIGHT, Parameter, Policy, Rule
 from uvmctl.errors import UvmctlError
 
 DEVICE = Path("/dev/nvidia-uvm")
@@ -28,7 +29,7 @@ _FAILURES = {
     errno.EPERM: "Changing policy needs root's rights (CAP_SYS_ADMIN). Use sudo.",
     errno.EAGAIN: "The driver is suspended. Try again once the machine has resumed.",
     errno.ESRCH: "No process has that pid. Give a running process's, not a thread's.",
-    errno.ENOSPC: f"There are {abi.MAX_RULES} rules already. Clear them with `uvmctl policy off`.",
+    errno.ENOSPC: f"There are {abi.MAX_RULES // 2} rules already. `uvmctl policy off` clears them.",
 }
 
 
@@ -46,6 +47,7 @@ class Status:
     overrides: list[Rule]
     off_reason: str | None
     counters: dict[str, int]
+    resets: int  # how often all rules have been cleared
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,14 @@ class Usage:
     gpu_bytes: int | None
     remote_bytes: int | None
     counters: dict[str, int]
+
+
+def module_instance() -> int | None:
+    """Changes whenever nvidia-uvm is loaded anew."""
+    try:
+        return Path("/sys/module/nvidia_uvm").stat().st_ino
+    except FileNotFoundError:
+        return None
 
 
 def _gpu_name(raw: bytes) -> str | None:
@@ -128,16 +138,18 @@ class Driver:
     def _rule(self, raw: abi.Rule) -> Rule:
         policy = self.policies[raw.policy]
         values = {p.name: value for p, value in zip(policy.parameters, raw.values, strict=False)}
-        return Rule(policy.name, values, raw.pid or None, _gpu_name(bytes(raw.gpu)))
+        scope = raw.pid or None, _gpu_name(bytes(raw.gpu)), raw.cgroup or None
+        flags = bool(raw.flags & abi.RULE_DESCENDANTS), bool(raw.flags & abi.RULE_LEASED)
+        return Rule(policy.name, values, *scope, raw.weight, raw.protect_percent, *flags)
 
     def status(self) -> Status:
         raw = abi.Status()
         _call(abi.GET_STATUS, raw)
         rules = [self._rule(rule) for rule in raw.rules[: raw.rule_count]]
-        overrides = [rule for rule in rules if rule.pid or rule.gpu]
-        default = next((rule for rule in rules if rule not in overrides), self._rule(abi.Rule()))
+        overrides = [rule for rule in rules if rule.pid or rule.gpu or rule.cgroup]
+        default = next((rule for rule in rules if rule not in overrides), Rule("stock", {}))
         off_reason = raw.off_reason.decode() or None
-        return Status(default, overrides, off_reason, ioctl.counts(raw.counters))
+        return Status(default, overrides, off_reason, ioctl.counts(raw.counters), raw.resets)
 
     def usage(self) -> list[Usage]:
         """Of every process for root, and otherwise of the caller's user's."""
@@ -155,32 +167,58 @@ class Driver:
             sizes = raw.allocated_bytes, raw.host_bytes, raw.gpu_bytes, raw.remote_bytes
             rows.append(Usage(raw.pid, name, gpu, policy, *sizes, ioctl.counts(raw.counters)))
 
-    def own_policy(self, gpu_uuid: bytes) -> str:
-        """The name of the policy that this process gets on that GPU."""
-        status = self.status()
-        matching = [
-            rule
-            for rule in status.overrides
-            if rule.pid in (None, os.getpid())
-            and (not rule.gpu or _parse_gpu(rule.gpu) == gpu_uuid)
-        ]
-        return max(
-            matching, key=lambda r: (bool(r.pid), bool(r.gpu)), default=status.default
-        ).policy
+    def own_policy(self, gpu_uuid: bytes) -> str | None:
+        """The name of the policy that this process gets on a GPU that it uses."""
+        wanted = os.getpid(), gpu_name(gpu_uuid)
+        return next((row.policy for row in self.usage() if (row.pid, row.gpu) == wanted), None)
+
+    def policy(self, name: str) -> Policy:
+        for policy in self.policies:
+            if policy.name == name:
+                return policy
+        names = ", ".join(policy.name for policy in self.policies)
+        raise UvmctlError(f"There is no policy {name!r}. Choose from: {names}")
+
+    def completed(self, rule: Rule) -> Rule:
+        """With the default for each parameter that it lacks, as `status` would give it."""
+        defaults = {p.name: p.default for p in self.policy(rule.policy).parameters}
+        return replace(rule, parameters=defaults | rule.parameters)
+
+    def set_rule(self, rule: Rule, remove: bool = False) -> None:
+        """All or nothing. Unless it is leased, returns once old remote mappings are undone."""
+        if rule.pid and rule.cgroup:
+            raise UvmctlError("A rule is for a process or for a cgroup. Give only one.")
+        policy = self.policy(rule.policy)
+        values = policy.values({name: str(value) for name, value in rule.parameters.items()})
+        flags = {abi.RULE_LEASED: rule.leased, abi.RULE_DESCENDANTS: rule.descendants}
+        raw = abi.Rule(
+            policy=self.policies.index(policy),
+            pid=rule.pid or 0,
+            cgroup=rule.cgroup or 0,
+            flags=sum(flag for flag, on in (flags | {abi.RULE_REMOVE: remove}).items() if on),
+            weight=WEIGHT.parse(str(rule.weight)),
+            protect_percent=PROTECT.parse(str(rule.protect_percent)),
+        )
+        raw.values[: len(values)] = values
+        if rule.gpu is not None:
+            raw.gpu[:] = _parse_gpu(rule.gpu)
+        _call(abi.SET_RULE, raw)
 
     def set_policy(
-        self, name: str, given: dict[str, str], pid: int | None = None, gpu: str | None = None
+        self,
+        name: str,
+        given: dict[str, str],
+        pid: int | None = None,
+        gpu: str | None = None,
+        **more: Any,
     ) -> None:
-        """All or nothing. Returns once the old policy's remote mappings are undone."""
-        names = [policy.name for policy in self.policies]
-        if name not in names:
-            raise UvmctlError(f"There is no policy {name!r}. Choose from: {', '.join(names)}")
-        rule = abi.Rule(policy=names.index(name), pid=pid or 0)
-        values = self.policies[rule.policy].values(given)
-        rule.values[: len(values)] = values
-        if gpu is not None:
-            rule.gpu[:] = _parse_gpu(gpu)
-        _call(abi.SET_RULE, rule)
+        """Takes parameters as people type them. `more` are further fields of the rule."""
+        policy = self.policy(name)
+        values = dict(zip((p.name for p in policy.parameters), policy.values(given), strict=True))
+        self.set_rule(Rule(name, values, pid, gpu, **more))
+
+    def renew_lease(self) -> None:
+        _call(abi.RENEW_LEASE)
 
     def switch_off(self) -> None:
         _call(abi.CLEAR_RULES)

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from uvmctl.control import abi
 from uvmctl.errors import UvmctlError
 
 
@@ -24,6 +25,10 @@ class Parameter:
         )
 
 
+WEIGHT = Parameter("weight", "a share", 1, abi.MAX_WEIGHT, abi.DEFAULT_WEIGHT, "")
+PROTECT = Parameter("protect_percent", "percent", 0, abi.MAX_PROTECT, 0, "")
+
+
 @dataclass(frozen=True)
 class Policy:
     name: str
@@ -42,9 +47,14 @@ class Policy:
 
 @dataclass(frozen=True)
 class Rule:
-    """`pid` and `gpu` are None in a rule for every process or every GPU."""
+    """`pid`, `cgroup` and `gpu` are None in a rule for every process or every GPU."""
 
     policy: str
     parameters: dict[str, int]
     pid: int | None = None
     gpu: str | None = None
+    cgroup: int | None = None  # its id
+    weight: int = abi.DEFAULT_WEIGHT
+    protect_percent: int = 0
+    descendants: bool = False  # of the pid too
+    leased: bool = False  # the daemon's

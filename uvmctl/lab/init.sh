@@ -32,7 +32,8 @@ mkdir /scratch/upper /scratch/work
 mount -t overlay -o lowerdir=/host,upperdir=/scratch/upper,workdir=/scratch/work root /guest ||
     fail "cannot mount the host's files"
 mkdir -p "/guest/lib/modules/$(uname -r)" /guest/run/lab
-for writable in /tmp /var/tmp /run; do
+for writable in /tmp /var/tmp /run /etc/uvmctl /var/lib/uvmctld; do
+    mkdir -p "/guest$writable"
     mount --bind "/guest$writable" "/guest$writable"
 done
 mount -o remount,bind,ro /guest

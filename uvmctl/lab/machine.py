@@ -37,13 +37,14 @@ class LabOptions:
     parameters: dict[str, str] = field(default_factory=dict)
     timeout_s: float | None = None
     machine: str = "a5000"
+    link: str | None = None  # else the machine's own
     cost_factors: dict[str, str] = field(default_factory=dict)
     # For benchmarks: one CPU, and each page's first word stands for the page.
     tags_only: bool = False
     job_memory: int | None = None  # the most that is allocated; else three times gpu_memory
 
     def model(self) -> model.Model:
-        return model.load(self.machine, self.gpu_memory, self.cost_factors)
+        return model.load(self.machine, self.gpu_memory, self.cost_factors, self.link)
 
 
 def host_memory() -> int:

@@ -17,6 +17,8 @@ _WARPS_PER_SM = 48
 _WARP_THREADS = 32
 _FULL_BATCH = 256
 
+LINKS_MB_S = {"pcie3": 15754, "pcie4": 31508, "pcie5": 63015}  # x16
+
 
 @dataclass(frozen=True)
 class Model:
@@ -45,6 +47,10 @@ class Model:
     def link_bytes_per_s(self) -> float:
         return max(self.constants["link_gb_s"], self.constants["remote_gb_s"]) * 1e9
 
+    def energy_j(self, time_s: float, link_bytes: int) -> float:
+        """For waiting and for the link. The arithmetic costs the same under any policy."""
+        return self.constants["awake_w"] * time_s + self.constants["link_pj_b"] * 1e-12 * link_bytes
+
     def module_parameters(self) -> dict[str, int]:
         """Those of softgpu/model.h that describe the machine."""
         unscaled = ("sm_count", "host_cores", "nominal_link_mb_s")
@@ -67,13 +73,24 @@ def current_model() -> Model:
     return Model(**json.loads((GUEST_FILES / "model.json").read_text()))
 
 
-def load(machine: str, memory_bytes: int, factors: Mapping[str, str] | None = None) -> Model:
-    """`factors` multiply the constants that they name."""
+def load(
+    machine: str,
+    memory_bytes: int,
+    factors: Mapping[str, str] | None = None,
+    link: str | None = None,
+) -> Model:
+    """`factors` multiply the constants that they name. Another `link` scales the link's rates."""
     table = tomllib.loads(PROFILES.read_text())
     machines = table.pop("machines")
     if machine not in machines:
         raise UvmctlError(f"There is no machine {machine!r}. Choose from: {', '.join(machines)}")
     constants = {name: float(entry.get(machine, entry)["value"]) for name, entry in table.items()}
+    if link:
+        if link not in LINKS_MB_S:
+            raise UvmctlError(f"There is no link {link!r}. Choose from: {', '.join(LINKS_MB_S)}")
+        ratio = LINKS_MB_S[link] / constants["nominal_link_mb_s"]
+        for name in ("nominal_link_mb_s", "link_gb_s", "remote_gb_s"):
+            constants[name] *= ratio
     for name, text in (factors or {}).items():
         if not name.endswith(("_ns", "_gb_s")) or name not in constants:
             costs = " ".join(each for each in constants if each.endswith(("_ns", "_gb_s")))

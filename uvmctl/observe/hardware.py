@@ -32,15 +32,32 @@ class Reading:
     problem: str | None = None
 
 
-class Hardware(Protocol):
-    seconds_per_driver_ns: float
+class Clock:
+    """The GPU's. In the lab it is modelled, and the driver's own runs faster than that."""
 
+    def __init__(self) -> None:
+        self._in_lab = lab.in_guest()
+        self.seconds_per_driver_ns = 1e-9
+        if self._in_lab:
+            from uvmctl.lab.model import current_model
+
+            self.seconds_per_driver_ns = (
+                current_model().module_parameters()["ps_per_driver_ns"] / 1e12
+            )
+
+    def now_s(self) -> float:
+        if not self._in_lab:
+            return time.monotonic()
+        from uvmctl.lab.softgpu import read_info
+
+        return float(read_info().now_ps / 1e12)
+
+
+class Hardware(Protocol):
     def read(self) -> Reading: ...
 
 
 class Nvml:
-    seconds_per_driver_ns = 1e-9
-
     def __init__(self, stack: contextlib.ExitStack) -> None:
         self._stack = stack
         self._library: Any = None
@@ -82,7 +99,6 @@ class Lab:
         from uvmctl.lab.model import current_model
 
         self._model = current_model()
-        self.seconds_per_driver_ns = self._model.module_parameters()["ps_per_driver_ns"] / 1e12
         self._before: tuple[float, int] | None = None
 
     def read(self) -> Reading:

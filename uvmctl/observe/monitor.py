@@ -5,11 +5,10 @@ import os
 import time
 from collections import Counter, deque
 from dataclasses import dataclass, fields, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from uvmctl import lab
-from uvmctl.control.client import Driver, UnpatchedError, Usage
+from uvmctl.control.client import Driver, UnpatchedError, Usage, module_instance
 from uvmctl.errors import UvmctlError
 from uvmctl.observe import hardware, verdicts
 from uvmctl.observe.figures import (
@@ -29,7 +28,6 @@ VERDICT_WINDOW_S = 10
 
 # CUDA maps about this much of /dev/nvidia-uvm for itself. Only the patch can tell that apart.
 _CUDAS_OWN_BYTES = 4 << 20
-_MODULE = Path("/sys/module/nvidia_uvm")
 
 Key = tuple[int, str | None]
 
@@ -90,6 +88,7 @@ class Monitor:
     def __init__(self) -> None:
         self._stack, self._probe_stack = contextlib.ExitStack(), contextlib.ExitStack()
         self._hardware: Hardware = hardware.choose(self._stack)
+        self._clock = hardware.Clock()
         self._history: deque[_Sample] = deque()
         self._module: int | None = None
         self._unpatched: Unpatched | None = None
@@ -102,10 +101,7 @@ class Monitor:
         self._stack.close()
 
     def _notice_reload(self) -> None:
-        module = None
-        with contextlib.suppress(FileNotFoundError):
-            module = _MODULE.stat().st_ino
-        if module != self._module:
+        if (module := module_instance()) != self._module:
             self._probe_stack.close()
             self._history.clear()
             self._module, self._unpatched = module, None
@@ -162,7 +158,7 @@ class Monitor:
 
     def _stalled(self, key: Key, span: _Span) -> float | None:
         rate = span.per_second(span.moved(key).get("stall_ns"))
-        return None if rate is None else min(rate * self._hardware.seconds_per_driver_ns, 1)
+        return None if rate is None else min(rate * self._clock.seconds_per_driver_ns, 1)
 
     def _process(
         self, row: Usage, gpu: GpuReading | None, spans: dict[int, _Span]

@@ -14,6 +14,7 @@ import numpy as np
 
 from uvmctl import nvml
 from uvmctl.errors import UvmctlError
+from uvmctl.observe import energy
 from uvmctl.resources import WORKLOADS
 from uvmctl.text import format_bytes
 from uvmctl.workloads import catalog, cuda, host
@@ -233,8 +234,10 @@ def run(
         for buffer in program.buffers:
             job.write(buffer, inputs.pop(buffer))
         gpu.wait()
+        meter = energy.Meter()
         with stopwatch.running():
             times = [(launch, job.run(launch)) for launch in program.launches]
+        _, energy_j = meter.read([gpu.uuid])
         verified = all(agrees(job.read(buffer), values) for buffer, values in expected.items())
 
     return {
@@ -250,5 +253,6 @@ def run(
         "time_s": stopwatch.wall_s,
         "kernel_times_s": [seconds for launch, seconds in times if not launch.on_host],
         "host_cpu_s": stopwatch.cpu_s,
+        "energy_j": energy_j,
         "verified": verified,
     }
