@@ -21,7 +21,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def _report(message: str, log: str = "") -> None:
+def report(message: str, log: str = "") -> None:
     for line in [*log.splitlines(), *(f"uvmctl: {message}".split("\n") if message else ())]:
         print(printable(line.expandtabs()), file=sys.stderr)
 
@@ -31,13 +31,13 @@ def exit_on_error() -> Iterator[None]:
     try:
         yield
     except UvmctlError as error:
-        _report(str(error), error.log)
+        report(str(error), error.log)
         sys.exit(error.status)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
     except OSError as error:
-        _report(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        report(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

@@ -62,8 +62,11 @@ def test_jobs_share_the_gpu_while_policies_flip_and_one_is_killed_again_and_agai
     survivors, victim = [start(1), start(2)], start(3)
     deadline, flips = time.monotonic() + SECONDS, 0
     while time.monotonic() < deadline or flips < 40:
-        driver.set_policy(*rng.choice(SETTINGS))
+        share = {"weight": rng.choice([1, 100, 10000]), "protect_percent": rng.choice([0, 30, 90])}
+        scope = rng.choice([{}, {"pid": survivors[0].pid, "leased": flips % 2 == 0}])
+        driver.set_policy(*rng.choice(SETTINGS), **scope, **share)
         time.sleep(rng.random() / 4)
+        driver.usage()
         debugfs("blocks")
         if (flips := flips + 1) % 20 == 0:
             victim.kill()

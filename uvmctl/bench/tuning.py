@@ -1,6 +1,6 @@
 """Shows what live tuning does to a job, in modelled time. The daemon's rounds follow the job's.
 
-Run: uvmctl lab run --gpu-memory 32M -- python -m uvmctl.bench.tuning WORKLOAD
+Run, in a lab with --gpu-memory 32M: python -m uvmctl.bench.tuning bad|defaults WORKLOAD RUNS
 """
 
 import logging
@@ -45,16 +45,20 @@ def run_times(workload: str, settings: str, repeats: int) -> list[float]:
     return times
 
 
-def main(workload: str, repeats: int) -> None:
+def main(start: str, workload: str, repeats: int) -> None:
+    def total_ms(name: str, settings: str) -> float:
+        total = sum(run_times(workload, settings, repeats)) * 1e3
+        print(f"{name}: {total:,.1f} ms, modelled")
+        return total
+
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    profiles = {"defaults": "", "bad": BAD, "bad, tuned": BAD + TUNED, "defaults, tuned": TUNED}
-    total = {name: sum(run_times(workload, text, repeats)) for name, text in profiles.items()}
-    print({name: f"{seconds * 1e3:,.1f} ms, modelled" for name, seconds in total.items()})
-    recovered = (total["bad"] - total["bad, tuned"]) / (total["bad"] - total["defaults"])
-    lost = total["defaults, tuned"] / total["defaults"] - 1
-    print(f"From the bad profile, {recovered:.0%} of the gap is recovered over the whole run.")
-    print(f"From the defaults, the time changes by {lost:+.2%}.")
+    defaults = total_ms("defaults", "")
+    if start == "bad":
+        bad, tuned = total_ms("bad", BAD), total_ms("bad, tuned", BAD + TUNED)
+        print(f"{(bad - tuned) / (bad - defaults):.0%} of the gap is recovered, over the whole job")
+    else:
+        print(f"The time changes by {total_ms('tuned', TUNED) / defaults - 1:+.2%}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 600)
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]))

@@ -112,12 +112,14 @@ class Daemon:
                 f"An administrator can add you to `allow` in {self._folder}."
             )
         driver = self._connect()
-        self._current_rules(driver)
+        current = self._current_rules(driver)
         if self._paused:
             raise UvmctlError(self._paused)
         self._jobs.reconsider(session.process.pid)
         rule = replace(self._profiles[name].rule, pid=session.process.pid, descendants=True)
-        self._set(driver, rule)
+        # A change of policy disturbs every job, so a user gets no more than one a round.
+        if session.process.pid not in current:
+            self._set(driver, rule)
         session.profile = name
 
     def _set(self, driver: Driver, rule: Rule) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from uvmctl import lab, progress
-from uvmctl.errors import UvmctlError
+from uvmctl.errors import UvmctlError, report
 from uvmctl.trace import views
 from uvmctl.trace.events import KINDS
 from uvmctl.trace.tracer import Filter, Totals, Tracer
@@ -95,9 +95,17 @@ def trace(
             signal.signal(number, on_signal)
         progress.announce("Tracing managed memory. Ctrl-C ends it.")
         threading.Thread(target=stop_in_time, daemon=True).start()
-        show(tracer, sys.stdout, view, recorder)
-        summary = tracer.summary()
+        try:
+            show(tracer, sys.stdout, view, recorder)
+            summary = tracer.summary()
+        except UvmctlError as error:
+            report(str(error), error.log)  # now, and not when the command has ended
+            summary = None
 
+    if summary is None:
+        if child:
+            child.wait()
+        return 1
     if view.as_json:
         print(json.dumps(summary), flush=True)
     else:
