@@ -9,6 +9,11 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Whole suites in a guest take minutes, so they must not be the last to start."""
+    items.sort(key=lambda item: "guest_pytest" not in item.fixturenames)
+
+
 @pytest.fixture
 def uvmctl(tmp_path):
     """Runs the command line in an empty folder."""

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import time
 from pathlib import Path
 
@@ -113,3 +114,13 @@ def test_a_lease_that_runs_out_undoes_its_mappings_and_says_why(gpu, driver):
     assert "lease" in driver.status().off_reason
     gpu.touch("x", 0, stride=BLOCK, count=4)
     assert (driver.own_policy(gpu.space.gpu_uuid), gpu.places("x")) == ("sharing", ["resident"] * 4)
+
+
+def test_root_runs_a_job_under_a_profile_of_its_own_with_no_daemon(uvmctl, driver, tmp_path):
+    (tmp_path / "mine.toml").write_text('policy = "sharing"\nprotect_percent = 20\n')
+    (tmp_path / "other.toml").write_text("not a profile")
+    script = "uvmctl policy show; kill -USR1 $$"
+    result = uvmctl("run", "--profiles", tmp_path, "--profile", "mine", "--", "sh", "-c", script)
+    assert re.search(r"and below +sharing .*20% protected", result.stdout)
+    assert (result.returncode, "status 138" in result.stderr) == (138, True)
+    assert driver.status().overrides == []

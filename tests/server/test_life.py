@@ -127,6 +127,14 @@ def test_the_next_boot_loads_ours_with_no_policy_on(server):
     assert server.loaded() == "ours"
 
 
+def test_a_rule_that_has_nvidia_pull_in_nvidia_uvm_does_not_loop(server):
+    rule = Path("/etc/modprobe.d/softdep.conf")
+    rule.write_text(f"softdep {server.package} post: nvidia-uvm\n")
+    server.sh("rmmod nvidia_uvm nvidia && timeout 30 modprobe nvidia-uvm")
+    rule.unlink()
+    assert server.loaded() == "ours"
+
+
 def test_the_kernels_own_package_hooks_remove_and_rebuild_it(server):
     server.sh(f"/etc/kernel/prerm.d/dkms {server.release}")
     assert not list(server.modules.rglob("*.ko"))

@@ -155,14 +155,18 @@ def validate(profiles: Collection[Profile], policies: list[Policy]) -> None:
         _blaming(profile.path, partial(_check_against, profile, policies))
 
 
-def load(folder: Path) -> dict[str, Profile]:
-    """In the order in which they are tried. The folder's replace shipped ones of the same name."""
-    paths = {
+def find(folder: Path) -> dict[str, Path]:
+    """The folder's profiles replace shipped ones of the same name."""
+    return {
         path.stem: path
         for each in (_SHIPPED, folder)
         for path in each.glob("[!.]*.[Tt][Oo][Mm][Ll]")
     }
-    return {name: read(paths[name]) for name in sorted(paths)}
+
+
+def load(folder: Path) -> dict[str, Profile]:
+    """In the order in which they are tried."""
+    return {name: read(path) for name, path in sorted(find(folder).items())}
 
 
 def dump(policy: str, parameters: dict[str, int], comment: str) -> str:

@@ -17,7 +17,7 @@ import psutil
 
 from uvmctl import lab, progress
 from uvmctl.control.client import Driver
-from uvmctl.daemon import SOCKET, profiles
+from uvmctl.daemon import PROFILES, SOCKET, profiles
 from uvmctl.errors import UvmctlError
 from uvmctl.observe import energy
 
@@ -61,22 +61,26 @@ def _stay_connected(connection: socket.socket, name: str) -> None:
 
 
 def _take_profile(name: str, folder: Path) -> None:
-    try:
-        connection = _ask_daemon(name)
-    except ConnectionError:
-        if os.geteuid() != 0:
-            raise UvmctlError(
-                "The daemon does not answer, or you have 16 jobs running through it.\n"
-                "Ask an administrator to start it, or use sudo."
-            ) from None
-        known, driver = profiles.load(folder), Driver()
-        profiles.check_name(name, known, "profile")
-        profiles.validate([known[name]], driver.policies)
-        if known[name].ranges:
-            progress.announce("Live tuning needs the daemon, so this job is not tuned.")
-        driver.set_rule(replace(known[name].rule, pid=os.getpid(), descendants=True))
-        return
-    threading.Thread(target=_stay_connected, args=(connection, name), daemon=True).start()
+    """The daemon has its own folder, so another one goes without it."""
+    if folder == PROFILES:
+        with contextlib.suppress(ConnectionError):
+            arguments = _ask_daemon(name), name
+            threading.Thread(target=_stay_connected, args=arguments, daemon=True).start()
+            return
+    if os.geteuid() != 0:
+        raise UvmctlError(
+            "The daemon does not answer, or you have 16 jobs running through it.\n"
+            "Ask an administrator to start it, or use sudo."
+            if folder == PROFILES
+            else "Profiles of your own need root. Use sudo, or leave out --profiles."
+        )
+    paths = profiles.find(folder)
+    profiles.check_name(name, paths, "profile")
+    profile, driver = profiles.read(paths[name]), Driver()
+    profiles.validate([profile], driver.policies)
+    if profile.ranges:
+        progress.announce("Live tuning needs the daemon, so this job is not tuned.")
+    driver.set_rule(replace(profile.rule, pid=os.getpid(), descendants=True))
 
 
 class _Tally:

@@ -57,8 +57,12 @@ class Daemon:
         # Left behind in another boot, it means that the machine went down under our policies.
         self._marker = STATE / "active"
         self._paused: str | None = None
-        if self._marker.exists() and self._marker.read_text() != _BOOT_ID.read_text():
+        if self._is_marked(this_boot=False):
             self._pause("the machine did not shut down cleanly while policies were on")
+
+    def _is_marked(self, this_boot: bool) -> bool:
+        marker = self._marker
+        return marker.exists() and (marker.read_text() == _BOOT_ID.read_text()) == this_boot
 
     def _read_profiles(self) -> dict[str, profiles.Profile]:
         read = profiles.load(self._folder)
@@ -86,6 +90,8 @@ class Daemon:
             notify(f"STATUS=Reload failed: {printable(str(error))}")
             return
         self._paused, self._driver, self._resets = None, None, None
+        if self._is_marked(this_boot=False):
+            self._marker.unlink()
         self._restart_jobs()
         log.info("Read %d profiles", len(self._profiles))
         notify("STATUS=")
@@ -123,7 +129,7 @@ class Daemon:
         session.profile = name
 
     def _set(self, driver: Driver, rule: Rule) -> None:
-        if not self._marker.exists() or self._marker.read_text() != _BOOT_ID.read_text():
+        if not self._is_marked(this_boot=True):
             with self._marker.open("w") as marker:
                 marker.write(_BOOT_ID.read_text())
                 marker.flush()
@@ -182,7 +188,7 @@ class Daemon:
         with contextlib.suppress(UvmctlError):
             driver = self._connect()
             self._apply(driver, {}, self._current_rules(driver))
-        if self._marker.exists() and self._marker.read_text() == _BOOT_ID.read_text():
+        if self._is_marked(this_boot=True):
             self._marker.unlink()
         SOCKET.unlink(missing_ok=True)
         os.close(self._lock)

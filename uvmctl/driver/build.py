@@ -50,6 +50,11 @@ def _update(work: Path, staged: Path) -> None:
             shutil.copyfile(file, target)
 
 
+def _always_optimise(kbuild: Path) -> None:
+    """Older debug builds use -O1, whose paravirt calls crash Linux 6.12 as it loads the module."""
+    kbuild.write_bytes(kbuild.read_bytes().replace(b"-DDEBUG -O1", b"-DDEBUG -O2"))
+
+
 def _redirections(symbols: str) -> str:
     """The lab's stand-in offers its own form of some imports, such as the clock."""
     return " ".join(f"--wrap={name}" for name in re.findall(r"\t__wrap_(\w+)\t", symbols))
@@ -80,7 +85,9 @@ def identify(
 ) -> str:
     """The build id that `build` would give."""
     ours = patching.digest() if patched else ""
-    return cache.digest(source.digest, kernel.digest, symbols, ours, str(debug))
+    return cache.digest(
+        source.digest, kernel.digest, symbols, ours, "debug" if debug else "release"
+    )
 
 
 def build(
@@ -99,6 +106,7 @@ def build(
             staged = Path(scratch)
             sources.copy(source, staged)
             (staged / "nvidia.symvers").write_text(symbols)
+            _always_optimise(staged / "nvidia-uvm/nvidia-uvm.Kbuild")
             if patched:
                 patching.apply(staged, build_id)
             with cache.locked(f"work/{cache.digest(variant, str(kernel.root))}") as work:

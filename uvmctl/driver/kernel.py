@@ -29,7 +29,13 @@ class Kernel:
 
     @property
     def image(self) -> Path:
-        return self.root / f"boot/vmlinuz-{self.release}"
+        """Debian's newer packages leave it with the modules until they are configured."""
+        beside_modules = self.modules / "vmlinuz"
+        return (
+            beside_modules
+            if beside_modules.exists()
+            else self.root / f"boot/vmlinuz-{self.release}"
+        )
 
     @property
     def build(self) -> Path:

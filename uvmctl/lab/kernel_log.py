@@ -12,8 +12,8 @@ _TROUBLE = re.compile(
 # NVIDIA's tests trip these assertions themselves, in these functions.
 _EXPECTED_ASSERTIONS = {
     "GPU_SEMAPHORE_SANITY": "update_completed_value_locked",
-    # In 595 it also takes the interrupt locks out of order.
-    "CHANNEL_SANITY": r"uvm_channel_update_progress_with_max|uvm_parent_gpu_\w+_isr_(un)?lock",
+    # It destroys channels without waiting for them, and in 595 takes locks out of order.
+    "CHANNEL_SANITY": r"uvm_channel_update_progress_with_max|channel_destroy|\w+_isr_(un)?lock",
     "PAGE_TREE": "uvm_page_tree_init",
 }
 
