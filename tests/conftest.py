@@ -9,6 +9,12 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def terminals_keep_their_own_size(monkeypatch):
+    for name in ("COLUMNS", "LINES"):
+        monkeypatch.delenv(name, raising=False)
+
+
 def pytest_collection_modifyitems(items):
     """Whole suites in a guest take minutes, so they must not be the last to start."""
     items.sort(key=lambda item: "guest_pytest" not in item.fixturenames)

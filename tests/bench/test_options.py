@@ -19,7 +19,7 @@ GIB = 1 << 30
         (["--cost", "link_gb_s=nan"], "from 0.01 to 100"),
         (["--plot", "times.txt"], ".svg"),
         (["--device", "0", "--stream", "small.csv"], "for the lab"),
-        (["--stream", "small.csv"], "Use a larger stream"),
+        (["--stream", "small.csv"], "Use a larger job"),
         (["--stream", "bad.csv"], "stride"),
         (["--stream", "atax.csv", "--workload", "atax"], "Rename"),
     ],

@@ -1,5 +1,6 @@
 """These run on the patched module, and on NVIDIA's own."""
 
+import contextlib
 import json
 import multiprocessing
 import os
@@ -48,6 +49,16 @@ def neighbour(new_process):
     child.join()
 
 
+@contextlib.contextmanager
+def started(command, **options):
+    """Killed at the end, so that a failed assertion does not wait for it."""
+    with subprocess.Popen(command, stderr=subprocess.PIPE, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
 def as_nobody(function):
     ours, theirs = FORKING.Pipe()
     child = FORKING.Process(target=lambda: (os.setuid(NOBODY), theirs.send(function())))
@@ -74,7 +85,7 @@ def test_a_monitor_and_a_recording_square_with_the_gpu(neighbour, gpu, driver, t
     ]
     with (
         (tmp_path / "lines").open("w") as lines,
-        subprocess.Popen(command, stdout=lines, stderr=subprocess.PIPE) as trace,
+        started(command, stdout=lines) as trace,
         Monitor() as monitor,
     ):
         first = monitor.sample()
@@ -85,6 +96,7 @@ def test_a_monitor_and_a_recording_square_with_the_gpu(neighbour, gpu, driver, t
         theirs = neighbour()
         now = monitor.sample()
         trace.send_signal(signal.SIGINT)
+        trace.wait(120)
     summary = json.loads((tmp_path / "lines").read_text().splitlines()[-1])
     report = outputs.write(tmp_path / "run")
 
@@ -147,13 +159,12 @@ def test_a_killed_recording_opens_and_says_so_and_lets_go_of_the_module(gpu, tmp
     gpu.allocate({"x": 4 * BLOCK})
     before, name = references.read_text(), Path("/proc/self/comm").read_text()[:4]
     command = ["uvmctl", "trace", "-o", tmp_path / "run", "--comm", name, "--gpu", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as trace:
+    with started(command) as trace:
         assert b"Tracing" in trace.stderr.readline()
         gpu.touch("x", np.arange(4) * BLOCK)
         deadline = time.monotonic() + 60
         while not outputs.write(tmp_path / "run")["h2d_bytes"] and time.monotonic() < deadline:
             time.sleep(0.5)
-        trace.kill()
     report = outputs.write(tmp_path / "run")
     assert (report["complete"], report["faults"]) == (False, uvm.fetched_faults())
     while references.read_text() != before:

@@ -1,6 +1,7 @@
 """With a made-up driver and NVML. tests/guest/test_observing.py has the real driver."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -133,7 +134,7 @@ Top(lambda: machine.run(1, **test["THRASHING"]), 0.25).run()
 def test_top_in_a_real_terminal(tmp_path):
     def tmux(*arguments):
         command = ["tmux", "-S", tmp_path / "socket", "-f", "/dev/null", *arguments]
-        return subprocess.run(command, capture_output=True, text=True).stdout
+        return subprocess.run(command, capture_output=True, text=True, env=os.environ).stdout
 
     def wait_for(words):
         deadline = time.monotonic() + 60

@@ -99,6 +99,7 @@ class Recorder:
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
         self._flush()
+        self._wait()  # from here on, the folder opens
 
     def _write(self, table: pa.Table, segment: int) -> None:
         draft = ".draft"  # a name that no reader of the folder takes up
