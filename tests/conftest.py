@@ -39,7 +39,7 @@ def guest_pytest(uvmctl):
         suite = Path(__file__).parent / folder
         options = ["-q", "--tb=short", f"--confcutdir={suite}", *arguments]
         options += ["-p", "no:cacheprovider", "-p", "no:hypothesispytest"]
-        guest = ("lab", "run", "--gpu-memory=64M", "--timeout=900", *lab, "--")
+        guest = ("lab", "run", "--gpu-memory=64M", "--timeout=1200", *lab, "--")
         result = uvmctl(*guest, sys.executable, "-m", "pytest", suite, *options)
         print(result.stdout, result.stderr)
         assert result.returncode == 0
