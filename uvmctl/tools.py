@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 from pathlib import Path
+from typing import Any
 
 from uvmctl.errors import UvmctlError
 
@@ -57,6 +58,19 @@ def attempt(
         errors="replace",
         close_fds=False,  # so that a program holds the installer's lock if it outlives us
     )
+
+
+def start(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
+    """A user's command. Like a shell, fails with status 127 if it cannot be run."""
+    try:
+        return subprocess.Popen(command, **options)
+    except OSError as error:
+        raise UvmctlError(f"Cannot run {command[0]}: {error.strerror}.", status=127) from None
+
+
+def shell_status(returncode: int) -> int:
+    """128 and the signal, if one ended the command."""
+    return returncode if returncode >= 0 else 128 - returncode
 
 
 def run(program: str, *arguments: str | Path, cwd: Path | None = None) -> str:

@@ -6,7 +6,6 @@ import json
 import os
 import signal
 import socket
-import subprocess
 import threading
 import time
 from dataclasses import replace
@@ -15,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from uvmctl import lab, progress
+from uvmctl import lab, progress, tools
 from uvmctl.control.client import Driver
 from uvmctl.daemon import PROFILES, SOCKET, profiles
 from uvmctl.errors import UvmctlError
@@ -135,20 +134,17 @@ def run(command: list[str], name: str, folder: Path, stdout: int | None) -> dict
     _take_profile(name, folder)
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # so that orphans keep the profile
     tally, meter = _Tally(), energy.Meter()
-    try:
-        child = subprocess.Popen(
-            command,
-            stdout=stdout,
-            close_fds=False,
-            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask),
-        )
-    except OSError as error:
-        raise UvmctlError(f"Cannot run {command[0]}: {error.strerror}.", status=127) from None
+    child = tools.start(
+        command,
+        stdout=stdout,
+        close_fds=False,
+        preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask),
+    )
     child.returncode = status = _wait(child.pid, tally)
     time_s, energy_j = meter.read(tally.gpus)
     return {
         "profile": name,
-        "status": status if status >= 0 else 128 - status,
+        "status": tools.shell_status(status),
         "clock": lab.clock(),
         "time_s": time_s,
         "energy_j": energy_j,

@@ -21,8 +21,8 @@ class Target:
     @cached_property
     def build_id(self) -> str:
         """Raises if the series does not fit."""
-        check_fit(self.source, self.kernel)
         with source.as_dkms_builds_it(self.source, self.kernel.release) as tree:
+            patching.check_fit(tree.root)
             return build.identify(tree, self.kernel, self.driver.symbols)
 
     def build(self) -> Path:

@@ -5,6 +5,7 @@ import os
 import time
 from collections import Counter, deque
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from uvmctl import lab
@@ -54,6 +55,15 @@ class _Span:
         before, now = self.start.counters.get(key, {}), self.end.counters[key]
         change = {name: count - before.get(name, 0) for name, count in now.items()}
         return change if min(change.values(), default=0) >= 0 else now
+
+    @cached_property
+    def migrated_bytes(self) -> Counter[str | None]:
+        """By GPU, both ways, for all its processes."""
+        sums: Counter[str | None] = Counter()
+        for key in self.end.counters:
+            moved = self.moved(key)
+            sums[key[1]] += moved["h2d_bytes"] + moved["d2h_bytes"]
+        return sums
 
     def per_second(self, count: float | None) -> float | None:
         if count is None or self.start is self.end:
@@ -150,8 +160,7 @@ class Monitor:
             return None
         if gpu and gpu.link_capacity and row.remote_bytes != 0:
             carried = span.end.link_bytes[gpu.uuid] - span.start.link_bytes.get(gpu.uuid, 0)
-            neighbours = (span.moved(key) for key in span.end.counters if key[1] == gpu.uuid)
-            migrated = sum(each["h2d_bytes"] + each["d2h_bytes"] for each in neighbours)
+            migrated = span.migrated_bytes[gpu.uuid]
             if verdicts.is_remote(moved, carried - migrated, gpu.link_capacity * span.seconds):
                 return Verdict.REMOTE
         return verdicts.by_movement(moved)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from uvmctl import lab, progress
+from uvmctl import lab, progress, tools
 from uvmctl.errors import UvmctlError, report
 from uvmctl.trace import views
 from uvmctl.trace.events import KINDS
@@ -48,13 +48,6 @@ def show(tracer: Tracer, output: TextIO, view: View, recorder: "Recorder | None"
         recorder.close()
 
 
-def _start(command: list[str], as_json: bool) -> subprocess.Popen[bytes]:
-    try:
-        return subprocess.Popen(command, stdout=sys.stderr if as_json else None)
-    except OSError as error:
-        raise UvmctlError(f"Cannot run {command[0]}: {error.strerror}.", status=127) from None
-
-
 def trace(
     command: list[str],
     only: Filter,
@@ -75,7 +68,8 @@ def trace(
             from uvmctl.trace.recorder import Recorder
 
             recorder = Recorder(recording, lab.clock(), tracer.patched)
-        child = _start(command, view.as_json) if command else None
+        stdout = sys.stderr if view.as_json else None
+        child = tools.start(command, stdout=stdout) if command else None
 
         def on_signal(number: int, _frame: object) -> None:
             # A terminal sends Ctrl-C to the command as well.
@@ -110,5 +104,4 @@ def trace(
         print(json.dumps(summary), flush=True)
     else:
         print(views.summary_lines(summary, view.histogram, lab.clock()), end="", flush=True)
-    status = child.wait() if child else 0
-    return status if status >= 0 else 128 - status
+    return tools.shell_status(child.wait()) if child else 0
